@@ -1,0 +1,35 @@
+"""Recover a sparse x from few, noisy or quantised measurements of Ax."""
+
+from importlib import import_module
+
+# Each name is imported on first use, which keeps `import ampcore` cheap.
+_HOMES = {
+    "AdaptiveDamping": "_solvers.damping",
+    "ConvergenceWarning": "_results",
+    "Fit": "_results",
+    "History": "_results",
+    "PreparedMatrix": "_matrix.base",
+    "Status": "_results",
+    "gamp": "_solvers.parallel_gamp",
+    "prepare": "_matrix.adapters",
+    "show_config": "_config",
+    "swamp": "_solvers.swept_gamp",
+}
+_SUBMODULES = ("channels", "matrices", "metrics", "priors")
+
+__all__ = [*_HOMES, *_SUBMODULES]
+
+
+def __getattr__(name: str) -> object:
+    if name in _SUBMODULES:
+        return import_module(f"{__name__}.{name}")
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

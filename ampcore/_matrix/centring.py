@@ -1,0 +1,92 @@
+"""Mean removal, and the matrix's unit.
+
+A = C + gamma 1^T + 1 c^H, where every row and column of C sums to zero. Two more unknowns carry
+1^T x and c^H x, and two more noiseless rows tie them to x:
+
+    [ C         b12 gamma   b13 1    ]
+    [ b21 1^T   -b21 b12    0        ]
+    [ b31 c^H   0           -b31 b13 ]
+
+The factors b give the border the same mean square entry as C. Zero rows and columns of A are left
+out of all this, as if they had been deleted.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._validation import Array
+from .base import Moments, PreparedMatrix
+
+# Below this fraction of A's energy, what the means leave over is rounding error.
+_NEGLIGIBLE = 1e-12
+# A mean matters when its singular value is this many times that of the bulk of a random matrix.
+_OUTSTANDING = 1.0
+# Centring harms a line when it adds this many times the energy that the line had.
+_SWAMPED = 0.5
+
+
+@dataclass(frozen=True)
+class Centring:
+    """The solvers use C / unit, whose columns have a mean square norm of one."""
+
+    unit: float
+    row_offsets: Array  # gamma, or zeros
+    column_offsets: Array  # the row c^H, or zeros
+    live_rows: Array  # 0 for a zero row and 1 otherwise, the border included
+    live_columns: Array
+    border_columns: Array | None = None  # (2, m), in the solvers' units like the next two
+    border_rows: Array | None = None  # (2, n)
+    corner: tuple[float, ...] = ()
+
+
+def centre(matrix: PreparedMatrix, remove_mean: bool, unless_harmful: bool = False) -> Centring:
+    return matrix._derived(
+        ("centring", remove_mean, unless_harmful),
+        lambda: _centre(matrix._moments, remove_mean, unless_harmful),
+    )
+
+
+def _centre(moments: Moments, remove_mean: bool, unless_harmful: bool) -> Centring:
+    live_rows, live_columns = 1.0 * (moments.row_energy > 0), 1.0 * (moments.column_energy > 0)
+    m, n = max(live_rows.sum(), 1), max(live_columns.sum(), 1)
+    energy = float(moments.column_energy.sum())
+    gamma = moments.row_sums / n
+    c_row = (moments.column_sums / m - gamma.sum() / m) * live_columns
+    gamma_energy, c_energy = _energy(gamma), _energy(c_row)
+    centred_energy = energy - n * gamma_energy - m * c_energy
+
+    if remove_mean and unless_harmful:
+        # With very uneven lines, the noise in the means outweighs the small lines, and centring
+        # makes those nearly parallel.
+        bulk = (m**-0.5 + n**-0.5) ** 2 * centred_energy
+        row_energy, column_energy = (e[e > 0] for e in (moments.row_energy, moments.column_energy))
+        remove_mean = max(n * gamma_energy, m * c_energy) > _OUTSTANDING * bulk or (
+            gamma_energy <= _SWAMPED * column_energy.min(initial=np.inf)
+            and c_energy <= _SWAMPED * row_energy.min(initial=np.inf)
+        )
+    if not remove_mean or centred_energy <= _NEGLIGIBLE * energy:
+        zeros = np.zeros_like(gamma), np.zeros_like(c_row)
+        return Centring((energy / n) ** 0.5 or 1.0, *zeros, live_rows, live_columns)
+
+    # In the solvers' units the centred energy F is n.
+    unit = (centred_energy / n) ** 0.5
+    b12 = 1 / max(1.0, gamma_energy**0.5 / unit)
+    b13 = m**-0.5
+    b21 = (n / (m * (n + b12**2))) ** 0.5
+    b31 = (n / (m * (c_energy / unit**2 + b13**2))) ** 0.5
+    return Centring(
+        unit,
+        gamma,
+        c_row,
+        np.append(live_rows, (1.0, 1.0)),
+        np.append(live_columns, (1.0, 1.0)),
+        np.array([b12 / unit * gamma, b13 * live_rows]),
+        np.array([b21 * live_columns, b31 / unit * c_row]),
+        (-b21 * b12, -b31 * b13),
+    )
+
+
+def _energy(vector: Array) -> float:
+    # Not a BLAS dot product, which would wake BLAS's threads to compete with ours.
+    return float(np.square(np.abs(vector)).sum())

@@ -1,0 +1,124 @@
+"""Dense matrices, used where they lie in either order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import _native
+from .._threads import team, team_size
+from .._validation import Array, non_finite_error
+from .base import Moments, Pass, Plan, PreparedMatrix
+from .centring import Centring
+from .panels import PanelProducts
+
+if TYPE_CHECKING:
+    from .._native.messages import Exchange
+
+# Entries that a thread reads between checks for Ctrl-C: at most about 0.05 s from memory.
+_CHUNK = 1 << 25
+# A second thread pays once each gets this many bytes; waking it takes about 0.1 ms.
+_BYTES_PER_THREAD = 1 << 23
+# Matrix products beat a fused pass for each signal from this many signals on.
+_MANY_SIGNALS = 12
+# The typical entries whose squares, summed, stay clear of overflow and underflow.
+_ENTRY_RANGE = {4: (1e-17, 1e16), 8: (1e-140, 1e140)}
+
+
+class DenseMatrix(PreparedMatrix):
+    def __init__(self, array: Array) -> None:
+        if array.ndim != 2:
+            raise ValueError(f"A must be a 2-D matrix, not of shape {array.shape}")
+        super().__init__(array.shape, array.dtype)
+        self._array = array if array.flags.forc else array.copy(order="K")
+
+    @property
+    def _by_columns(self) -> bool:
+        """Whether columns are contiguous. A single line counts as the long way."""
+        flags = self._array.flags
+        return flags.f_contiguous and not (flags.c_contiguous and self.shape[0] == 1)
+
+    @property
+    def _lines(self) -> Array:
+        """The columns or the rows, whichever are contiguous, as the rows of a C-ordered array."""
+        return self._array.T if self._by_columns else self._array
+
+    def _dense(self) -> Array:
+        return self._array
+
+    def _chunks(self, threads: int = 1) -> list[range]:
+        count, length = self._lines.shape
+        step = threads * max(_CHUNK // length, 16)
+        return [range(start, min(start + step, count)) for start in range(0, count, step)]
+
+    def _sum_entries(self) -> Moments:
+        lines, is_complex = self._lines, self.dtype.kind == "c"
+        along = np.zeros((2, lines.shape[1] * (1 + is_complex)))
+        across = np.zeros((len(lines), 3))
+        for chunk in self._chunks():
+            rows = slice(chunk.start, chunk.stop)
+            _native.messages.line_moments(lines[rows], along, across[rows])
+        self._check_entries(across[:, 1])
+        along_sums, along_energy = along
+        across_sums, across_energy = across[:, 0], across[:, 1]
+        if is_complex:
+            along_sums, along_energy = along[0].view(complex), along[1, ::2] + along[1, 1::2]
+            across_sums = across_sums + 1j * across[:, 2]
+        if self._by_columns:
+            return Moments(along_sums, across_sums, along_energy, across_energy)
+        return Moments(across_sums, along_sums, across_energy, along_energy)
+
+    def _check_entries(self, line_energy: Array) -> None:
+        worst = int(np.argmax(line_energy))  # the first NaN, if there is one
+        line = self._lines[worst]
+        low, high = _ENTRY_RANGE[line.real.itemsize]
+        size = (line_energy[worst] / line.size) ** 0.5
+        if low <= size <= high or (size == 0 and not self._array.any()):
+            return
+        if not np.isfinite(line).all():
+            raise non_finite_error("A")
+        raise ValueError(f"the entries of a {self.dtype} A must be about {low:g} to {high:g} in size")
+
+    def _products(self, centring: Centring) -> PanelProducts:
+        return PanelProducts(self._array, self._by_columns, centring)
+
+    def _plan(self, signals: int, workers: int | None) -> Plan:
+        if signals >= _MANY_SIGNALS:
+            return super()._plan(signals, workers)
+        shares = min(self._array.nbytes // _BYTES_PER_THREAD, len(self._lines))
+        return Plan(threads=team_size(workers, shares))
+
+    def _passes(
+        self, centring: Centring, dtype: np.dtype[Any], plan: Plan
+    ) -> AbstractContextManager[Pass]:
+        if plan.group > 1:
+            return super()._passes(centring, dtype, plan)
+        return self._fused_passes(centring, plan.threads)
+
+    @contextmanager
+    def _fused_passes(self, centring: Centring, threads: int) -> Iterator[Pass]:
+        offsets = centring.row_offsets, centring.column_offsets
+        along, across = offsets if self._by_columns else offsets[::-1]
+        fused = _native.messages.DensePass(
+            self._lines, self._by_columns, along, across, centring.unit, threads
+        )
+
+        def run_share(chunk: range, worker: int) -> None:
+            first, last = (chunk.start + len(chunk) * k // threads for k in (worker, worker + 1))
+            fused.run(worker, first, last)
+
+        tasks = [partial(run_share, chunk) for chunk in self._chunks(threads)]
+        with team(threads) as run_all:
+
+            def run(exchanges: list[Exchange]) -> None:
+                for exchange in exchanges:
+                    fused.open(exchange)
+                    for task in tasks:
+                        run_all(task)
+                    fused.close()
+
+            yield run

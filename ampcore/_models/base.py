@@ -1,0 +1,178 @@
+"""What all priors and channels share: validation, and binding to a compiled formula."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .. import _native
+from .._validation import Array, as_float_array, check_finite
+from .parameters import Kind, Value
+
+if TYPE_CHECKING:
+    from .._native.seams import Formula
+
+Seed = int | np.random.Generator | None
+
+
+class Model(ABC):
+    """Subclasses are frozen dataclasses, with a formula of the same name."""
+
+    _formula: ClassVar[str]
+    _kinds: ClassVar[Mapping[str, Kind]] = {}  # in the order of the formula's parameters
+    _n_statistics: ClassVar[int] = 0
+
+    def __post_init__(self) -> None:
+        for name, kind in self._kinds.items():
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, kind.check(self._label(name), value))
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and all(
+            np.array_equal(value, getattr(other, name)) for name, value in vars(self).items()
+        )
+
+    def __hash__(self) -> int:
+        return hash((type(self), *(v for v in vars(self).values() if np.ndim(v) == 0)))
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{name}={_brief(value)}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({shown})"
+
+    def _label(self, name: str) -> str:
+        return f"{type(self).__name__}'s {name}"
+
+    @property
+    def _unknown(self) -> list[str]:
+        return [name for name in self._kinds if getattr(self, name) is None]
+
+    @property
+    def _is_complex(self) -> bool:
+        kinds = self._kinds.items()
+        return any(k.may_be_complex and np.iscomplexobj(getattr(self, n)) for n, k in kinds)
+
+    def _check_use(self, size: int, is_complex: bool, map_mode: bool) -> None:
+        """Refuse a problem that this model cannot describe."""
+        for name in self._kinds:
+            value = getattr(self, name)
+            if isinstance(value, np.ndarray) and value.size != size:
+                raise ValueError(f"{self._label(name)} has {value.size} values for {size} entries")
+
+    def _require_known(self) -> None:
+        if self._unknown:
+            raise ValueError(f"{self._label(self._unknown[0])} must be given, not None")
+
+    def _with(self, values: Mapping[str, Any]) -> Self:
+        """A copy with some parameters replaced by values that need no check."""
+        if not values:
+            return self
+        model = copy.copy(self)
+        vars(model).update(values)
+        return model
+
+    def _bind(self, start: Self, unit: float, noise_floor: float = 0.0) -> Formula:
+        """The formula for the variable divided by `unit`; learning begins at `start`'s values."""
+        parameters: list[Any] = []
+        lower: list[float] = []
+        upper: list[float] = []
+        for name, kind in self._kinds.items():
+            learned = getattr(self, name) is None
+            value = getattr(start if learned else self, name) / unit**kind.power
+            low, high = kind.learned_range if learned else (0.0, 0.0)
+            if kind.is_noise:
+                value, low = np.maximum(value, noise_floor), max(low, noise_floor)
+            for plane in (value.real, value.imag) if kind.may_be_complex else (value,):
+                is_array = isinstance(plane, np.ndarray)
+                parameters.append(np.ascontiguousarray(plane) if is_array else plane)
+                lower.append(low)
+                upper.append(high)
+        formula = getattr(_native.formulas, self._formula)
+        return formula(parameters, lower, upper, self._n_statistics)
+
+    def _learned(self, values: Array, unit: float, is_complex: bool) -> Self:
+        """This model with its unknown parameters read from a formula's `values`."""
+        found: dict[str, Value] = {}
+        slots = iter(values.tolist())
+        for name, kind in self._kinds.items():
+            value = next(slots)
+            if kind.may_be_complex:
+                imaginary = next(slots)
+                value = complex(value, imaginary) if is_complex else value
+            if getattr(self, name) is None:
+                found[name] = value * unit**kind.power
+        return self._with(found)
+
+
+class Prior(Model):
+    """The distribution of each entry of x."""
+
+    def sample(self, size: Any, rng: Seed = None, dtype: DTypeLike = np.float64) -> Array:
+        """Draw x of shape `size`: n, or (n, signals). A complex `dtype` gives circular draws."""
+        self._require_known()
+        shape = np.broadcast_shapes(size)
+        is_complex = np.dtype(dtype).kind == "c" or self._is_complex
+        self._check_sampling(shape, is_complex)
+        draws = self._draw(shape[::-1], np.random.default_rng(rng), is_complex).T
+        return draws.astype(np.promote_types(dtype, np.complex64 if is_complex else np.float32))
+
+    def _check_sampling(self, shape: tuple[int, ...], is_complex: bool) -> None:
+        Model._check_use(self, shape[0] if shape else 1, is_complex, False)
+
+    @abstractmethod
+    def _draw(self, shape: tuple[int, ...], rng: np.random.Generator, is_complex: bool) -> Array:
+        """Entries run along the last axis."""
+
+    @abstractmethod
+    def _guess(self, power: float, ratio: float) -> Self:
+        """Where learning starts, if the mean of |x|^2 is about `power` and m / n is `ratio`."""
+
+    @abstractmethod
+    def _power(self) -> float | None:
+        """The mean of |x|^2, if the given parameters fix its order of magnitude."""
+
+
+class Channel(Model):
+    """The distribution of each measurement y, given z = Ax."""
+
+    _measures_values: ClassVar[bool] = True  # y is z plus noise, so y shows the scale of z
+
+    def sample(self, z: Any, rng: Seed = None) -> Array:
+        """Draw the measurements of `z`, which has shape (m,) or (m, signals)."""
+        self._require_known()
+        values = as_float_array("z", z)
+        check_finite("z", values)
+        self._check_use(len(np.atleast_1d(values)), values.dtype.kind == "c", False)
+        return np.asarray(self._draw(values.T, np.random.default_rng(rng)).T, values.dtype)
+
+    @abstractmethod
+    def _draw(self, z: Array, rng: np.random.Generator) -> Array:
+        """Entries run along the last axis."""
+
+    @abstractmethod
+    def _guess(self, power: float) -> Self:
+        """Where learning starts, if the mean of |z|^2 is about `power`."""
+
+    def _encode(self, y: Array) -> Array:
+        """Check the measurements, and return them as the formula reads them."""
+        return y
+
+    def _noiseless(self, z: Array) -> Array:
+        """The encoded measurement of `z`, had there been no noise."""
+        return z
+
+
+def standard_normal(shape: tuple[int, ...], rng: np.random.Generator, is_complex: bool) -> Array:
+    if is_complex:
+        return (rng.standard_normal(shape) + 1j * rng.standard_normal(shape)) * np.sqrt(0.5)
+    return rng.standard_normal(shape)
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return np.array2string(value, precision=3, threshold=6, edgeitems=2, separator=", ")
+    return f"{value:.4g}" if isinstance(value, float | complex) else repr(value)

@@ -1,0 +1,134 @@
+"""What the solvers return."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ._validation import Array
+
+if TYPE_CHECKING:
+    from ._models.base import Channel, Prior
+
+
+class ConvergenceWarning(UserWarning):
+    """A solver diverged or ran out of iterations, and returned its best finite iterate."""
+
+
+class Status(enum.Enum):
+    """Why a solver stopped."""
+
+    CONVERGED = "the estimate stopped changing"
+    MAX_ITER = "max_iter was reached"
+    DIVERGED = "the iteration diverged"
+    STOPPED = "the callback asked to stop"
+    RUNNING = "the solver has not stopped yet"
+
+    def __repr__(self) -> str:
+        return f"Status.{self.name}"
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """One value per iteration, rejected steps included.
+
+    Attributes
+    ----------
+    cost : ndarray
+        The cost that guides damping, up to a constant.
+    step : ndarray
+        The step size that was tried; 1 is undamped.
+    change : ndarray
+        The undamped change of the estimate, relative to its norm.
+    accepted : ndarray of bool
+        Whether the step was kept.
+    """
+
+    cost: Array
+    step: Array
+    change: Array
+    accepted: Array
+
+    def __repr__(self) -> str:
+        return f"History({self.cost.size} iterations, {np.sum(~self.accepted)} rejected)"
+
+
+class Result:
+    """The fields that every solver's result has."""
+
+    x: Array
+    support: Array
+    converged: Any
+    status: Any
+    n_iter: Any
+    residual_norm: Any
+
+    def _summary(self, solver: str, shape: tuple[int, ...], non_zeros: int) -> list[str]:
+        if len(shape) == 1:
+            return [
+                f"{solver}: {non_zeros} of {shape[0]} entries in the support",
+                f"  {self.status.name} after {self.n_iter} iterations: {self.status.value}",
+                f"  residual norm {self.residual_norm:.3g}",
+            ]
+        lines = [f"{solver}: {shape[1]} signals of {shape[0]} entries"]
+        if shape[1]:
+            lines += [
+                f"  {np.sum(self.converged)} converged, in up to {self.n_iter.max()} iterations",
+                f"  mean support size {non_zeros / shape[1]:.3g}, "
+                f"largest residual norm {self.residual_norm.max():.3g}",
+            ]
+        return lines
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(Result):
+    """The result of a message-passing solver.
+
+    For `b` signals the arrays have shape (n, b), the scalars become arrays of length `b`, and
+    `prior`, `channel` and `history` become tuples.
+
+    Attributes
+    ----------
+    x : ndarray
+        The posterior mean, or the mode with ``mode="map"``.
+    var : ndarray
+        The posterior variance of each entry: its expected squared error.
+    support_prob : ndarray
+        The probability that each entry is not zero.
+    support : ndarray of bool
+        Where `support_prob` is above one half.
+    converged : bool
+    status : Status
+    n_iter : int
+        Iterations, rejected steps included.
+    residual_norm : float
+        The norm of `y` minus what the channel would give for ``A @ x`` without noise.
+    prior, channel
+        The models, with every learned parameter filled in.
+    solver : str
+        The algorithm that gave the answer.
+    history : History
+    """
+
+    x: Array
+    var: Array
+    support_prob: Array
+    support: Array
+    converged: Any
+    status: Any
+    n_iter: Any
+    residual_norm: Any
+    prior: Prior | tuple[Prior, ...]
+    channel: Channel | tuple[Channel, ...]
+    solver: str
+    history: History | tuple[History, ...]
+    _resume: tuple[Any, ...] = field(default=())  # per signal, what a warm start needs beyond x
+
+    def __repr__(self) -> str:
+        lines = self._summary(f"Fit by {self.solver}", self.x.shape, int(self.support.sum()))
+        if self.x.ndim == 1:
+            lines += [f"  prior {self.prior}", f"  channel {self.channel}"]
+        return "\n".join(lines)

@@ -1,0 +1,213 @@
+"""One signal's run of GAMP or SwAMP: start, accept or reject each trial, and stop."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from .. import _native
+from .._matrix.centring import Centring
+from .._results import Status
+from .._validation import Array
+from .damping import AdaptiveDamping, StepControl, K
+from .iteration import Estimate, Options, Run, Start, start_of
+from .problem import Problem, Signal
+
+if TYPE_CHECKING:
+    from .._native.messages import Exchange
+
+RECEIVED, SENT, DAMPED, CAVITY, BLEND = range(5)  # the fields of a side's snapshot
+
+# A run has diverged when its cost has risen by this many times the cost that it started with.
+_BLOW_UP = 1e8
+
+
+class Snapshot(NamedTuple):
+    inputs: Array
+    outputs: Array
+    prior_values: Array
+    channel_values: Array
+
+
+class Resume(NamedTuple):
+    """What a warm start needs to go on where a run ended, in the caller's units."""
+
+    score: Array  # s on every row, the border included
+    border: Array  # the two extra unknowns' planes and variances
+
+
+class DampedRun(Run):
+    def __init__(
+        self,
+        problem: Problem,
+        index: int,
+        options: Options,
+        damping: AdaptiveDamping,
+        centring: Centring,
+        solver: str,
+        threads: int = 1,
+        border_in_products: bool = False,
+    ) -> None:
+        start = start_of(options.start, index)
+        super().__init__(Signal(problem, index, centring.unit, start and start.models), options)
+        self.centring, self.solver = centring, solver
+        self.exchange = _connect(self.signal, centring, threads, border_in_products)
+        self.inputs, self.outputs = self.exchange.inputs, self.exchange.outputs
+        self.control = StepControl(damping, sum(problem.matrix.shape))
+        self._best: Snapshot | None = None  # None while the accepted state is the best
+        self._best_cost = self._first_cost = math.inf
+        self._variance = 0.0
+        self._seed(start)
+        self.exchange.begin(1.0, 1.0, 1.0, True)
+
+    def _seed(self, start: Start | None) -> None:
+        """Fill in the first estimate, for the starting pass to multiply."""
+        signal, centring, state = self.signal, self.centring, self.inputs.trial
+        n, planes = self.inputs.size, signal.planes
+        x, var, state[BLEND, planes, :n] = signal.prior_moments()
+        prior_var = var
+        if start is not None:
+            x = start.x.astype(x.dtype) / signal.x_unit
+            var = 1e-2 * var if start.var is None else start.var.astype(float) / signal.x_unit**2
+        if centring.border_rows is not None:
+            carried = centring.border_rows / -np.array(centring.corner)[:, None]
+            x = np.append(x, (carried * x).sum(axis=1))
+            var, prior_var = (np.append(v, (np.abs(carried) ** 2 * v).sum(axis=1)) for v in (var, prior_var))
+        size = len(x)
+        state[SENT, :planes, :size] = state[CAVITY, :planes, :size] = [x.real, x.imag][:planes]
+        state[SENT, planes, :size] = var
+        state[CAVITY, planes, :size] = np.maximum(prior_var, signal.x_power)
+        state[DAMPED, planes, :size] = 1 / state[CAVITY, planes, :size]
+        resume = start and start.resume
+        if isinstance(resume, Resume):
+            shared = min(resume.score.shape[1], self.outputs.size + self.outputs.extras)
+            if resume.border.shape == state[SENT, :, n:size].shape:
+                state[SENT, :, n:size] = resume.border / self._units()
+            if resume.score.shape == (planes, self.outputs.size + resume.border.shape[1]):
+                self.outputs.now[SENT, :planes, :shared] = resume.score[:, :shared] * signal.z_unit
+
+    def _units(self) -> Array:
+        """The caller's units of the planes and the variance of x, as a column."""
+        return self.signal.x_unit ** np.array([[1]] * self.signal.planes + [[2]])
+
+    def started(self) -> None:
+        """Keep the result of the starting pass."""
+        self.exchange.accept()
+        self._first_cost = self.outputs.cost
+        # The divergence of a warm start from the prior is not known, so it never counts as best.
+        if self.options.start is None:
+            self._best_cost = self._first_cost
+            if self.control.auto and K('F', 1): self.control._costs.append(self._first_cost); self.control._changes.append(0.0)
+
+    def begin_trial(self) -> None:
+        step = self.control.step
+        self.exchange.begin(step, step ** K("VR", 0) if self.control.auto else step, step ** K("VP", 2) if self.control.auto else step)
+
+    def end_trial(self) -> None:
+        inputs, step = self.inputs, self.control.step
+        cost = inputs.cost + self.outputs.cost
+        change = self._change(step)
+        if not math.isfinite(change):
+            cost = math.inf
+        accepted = self.control.accepts(cost, math.sqrt(inputs.change) / (step if self.solver == 'swamp' else 1))
+        if accepted:
+            if cost <= self._best_cost:
+                self._best, self._best_cost = None, cost
+            elif self._best is None:
+                self._best = Snapshot(*(part.copy() for part in self._snapshot()))
+            self.exchange.accept()
+            self._variance = inputs.variance
+            uncertainty = math.sqrt(inputs.variance / inputs.norm) if inputs.norm else 1.0
+            if change <= self.tolerance(uncertainty):
+                self.status = Status.CONVERGED
+            elif cost - self._best_cost > _BLOW_UP * (abs(self._first_cost) + inputs.size):
+                self.status = Status.DIVERGED
+            elif self.control.auto and not self.signal.problem.channel._measures_values:
+                self._rescale(step)
+        elif self.control.step == step:
+            self.status = Status.DIVERGED
+        self.record(cost, step, change, accepted)
+
+    def _rescale(self, step):
+        n, m = self.inputs.size, self.outputs.size
+        I, O = self.inputs.now, self.outputs.now
+        live = self.centring.live_columns[:n]
+        x, xv = I[SENT, :, :n]; r, rv = I[CAVITY, :, :n]
+        g = (live * (xv - x * (r - x)) / rv).sum()
+        k = (live * I[BLEND, 1, :n]).sum()
+        s, sv = O[SENT, :, :m]; p, pv = O[CAVITY, :, :m]
+        g += (self.centring.live_rows[:m] * (p * s + pv * (s * s - sv))).sum()
+        k += (sv * self.signal.channel.values[0]).sum()
+        c = math.exp(max(-.05, min(.05, K("S", 1) * step * g / (2 * k + 1))))
+        I *= c ** np.array([[-1, -2], [1, 2], [-1, -2], [1, 2], [1, 0]])[:, :, None]
+        O *= c ** np.array([[1, 2], [-1, -2], [-1, 0], [1, 2], [0, 0]])[:, :, None]
+
+    def _change(self, step: float) -> float:
+        inputs, outputs = self.inputs, self.outputs
+        power = inputs.norm + inputs.variance
+        variance_change = abs(inputs.variance - self._variance) / (step * power) if power else 0.0
+        # While the estimate is exactly zero only the score shows whether the run is moving.
+        side = inputs if inputs.norm else outputs
+        change = math.sqrt(side.change / side.norm) if side.norm else float(side.change > 0)
+        if self.solver == "swamp": change /= step
+        return max(change, variance_change)
+
+    def _snapshot(self) -> Snapshot:
+        signal = self.signal
+        return Snapshot(self.inputs.now, self.outputs.now, signal.prior.accepted, signal.channel.accepted)
+
+    def estimate(self) -> Estimate:
+        signal, centring = self.signal, self.centring
+        failed = self.status is Status.DIVERGED or (
+            self.status is Status.MAX_ITER and self.options.tol != 0
+        )
+        state = (failed and self._best) or self._snapshot()
+        (m, n), planes, extras = signal.problem.matrix.shape, signal.planes, self.inputs.extras
+        sent = state.inputs[SENT, :, : n + extras] * self._units()
+        z = _join(state.outputs[RECEIVED, :planes, : m + extras])
+        if centring.border_columns is not None:
+            # The extra rows hold what the extra unknowns lack of the sums that they stand for.
+            lacking = z[m:] / -np.array(centring.corner)
+            z = z[:m] + (centring.border_columns * lacking[:, None]).sum(axis=0)
+        return Estimate(
+            _join(sent[:planes, :n]),
+            sent[planes, :n],
+            state.inputs[BLEND, planes, :n].copy(),
+            self.status or Status.RUNNING,
+            signal.residual_norm(z),
+            *signal.learned_models(state.prior_values, state.channel_values),
+            self.history(),
+            self.solver,
+            Resume(state.outputs[DAMPED, :planes, : m + extras] / signal.z_unit, sent[:, n:].copy()),
+        )
+
+
+def _connect(signal: Signal, centring: Centring, threads: int, border_in_products: bool) -> Exchange:
+    formulas, messages, planes = _native.formulas, _native.messages, signal.planes
+
+    def side(kind: Any, formula: Any, border: Any, y: Any, live: Array, link: Array | None) -> Any:
+        if link is not None:
+            link = None if border_in_products else np.stack([link.real, link.imag][:planes], axis=1)
+        map_mode = signal.problem.map_mode
+        return kind(formula, border, planes, map_mode, y, threads, live, link, centring.corner)
+
+    # The extra unknowns are free, and the extra rows are noiseless measurements of zero.
+    free, exact = formulas.Flat([], [], [], 0), formulas.AWGN([0.0], [0.0], [0.0], 0)
+    rows = None if centring.border_rows is None else centring.border_rows.conj()
+    return messages.Exchange(
+        side(messages.InputSide, signal.prior, free, None, centring.live_columns, rows),
+        side(
+            messages.OutputSide,
+            signal.channel,
+            exact,
+            signal.y_planes,
+            centring.live_rows,
+            centring.border_columns,
+        ),
+    )
+
+
+def _join(planes: Array) -> Array:
+    return planes[0] if len(planes) == 1 else planes[0] + 1j * planes[1]

@@ -1,0 +1,235 @@
+"""The loop that all message-passing solvers share: options, batches, callbacks and the result."""
+
+from __future__ import annotations
+
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from .._matrix.base import Plan
+from .._models.base import Channel, Prior
+from .._progress import Advance, progress_bar, stand_still
+from .._results import ConvergenceWarning, Fit, History, Result, Status
+from .._threads import check_workers, team
+from .._validation import Array, check_flag, check_integer, check_number
+from .problem import Problem, Signal
+
+# By default a run ends when a step is this fraction of the estimate's own uncertainty.
+_OF_UNCERTAINTY = 3e-3
+# The default relative change for a mode, whose `var` is no uncertainty.
+_MAP_TOLERANCE = 1e-8
+# No tolerance is finer than this many rounding errors.
+_ROUNDING_ERRORS = 16
+
+
+@dataclass(frozen=True)
+class Options:
+    max_iter: int
+    tol: float | None
+    start: Result | None
+    callback: Callable[[Fit], object] | None
+    workers: int | None
+    progress: bool
+
+    def check(self, problem: Problem) -> None:
+        check_integer("max_iter", self.max_iter, 1)
+        check_workers(self.workers)
+        check_flag("progress", self.progress)
+        if self.tol is not None:
+            check_number("tol", self.tol, 0)
+        if self.callback is not None and not callable(self.callback):
+            raise TypeError(f"callback must be callable, not {self.callback!r}")
+        if self.start is None:
+            return
+        if not isinstance(self.start, Result):
+            raise TypeError(f"start must be an earlier result, not {type(self.start).__name__}")
+        shape = (problem.matrix.shape[1], len(problem.measurements))[: 1 + problem.is_batch]
+        if self.start.x.shape != shape:
+            raise ValueError(f"start has x of shape {self.start.x.shape}, but {shape} is needed")
+        if self.start.x.dtype.kind == "c" and not problem.is_complex:
+            raise ValueError("start is complex, but this problem is real")
+
+
+class Start(NamedTuple):
+    """One signal's part of an earlier result, in the caller's units."""
+
+    x: Array
+    var: Array | None = None
+    models: tuple[Prior, Channel] | None = None
+    resume: Any = None
+
+
+def start_of(result: Result | None, index: int) -> Start | None:
+    if result is None:
+        return None
+    x = result.x.reshape(len(result.x), -1)[:, index]
+    if not isinstance(result, Fit):
+        return Start(x)
+    prior, channel = (m[index] if isinstance(m, tuple) else m for m in (result.prior, result.channel))
+    var = result.var.reshape(len(x), -1)[:, index]
+    return Start(x, var, (prior, channel), result._resume[index])
+
+
+class Estimate(NamedTuple):
+    """One signal's result, in the caller's units."""
+
+    x: Array
+    var: Array
+    support_prob: Array
+    status: Status
+    residual_norm: float
+    prior: Prior
+    channel: Channel
+    history: History
+    solver: str
+    resume: Any = None
+
+
+class Run(ABC):
+    """One signal's progress through a solver."""
+
+    def __init__(self, signal: Signal, options: Options) -> None:
+        self.signal, self.options = signal, options
+        self.status: Status | None = None
+        self.records: list[tuple[float, float, float, bool]] = []  # the fields of History
+
+    def tolerance(self, uncertainty: float) -> float:
+        """The relative change that ends the run, given the estimate's relative uncertainty."""
+        problem, tol = self.signal.problem, self.options.tol
+        if tol == 0:
+            return -1.0
+        if tol is None:
+            tol = _MAP_TOLERANCE if problem.map_mode else _OF_UNCERTAINTY * min(uncertainty, 0.3)
+        return max(tol, _ROUNDING_ERRORS * problem.epsilon)
+
+    def record(self, cost: float, step: float, change: float, accepted: bool) -> None:
+        self.records.append((cost, step, change, accepted))
+        if self.status is None and len(self.records) >= self.options.max_iter:
+            self.status = Status.MAX_ITER
+
+    def history(self) -> History:
+        cost, step, change, accepted = np.array(self.records).reshape(-1, 4).T
+        return History(cost, step, change, accepted != 0)
+
+    @abstractmethod
+    def estimate(self) -> Estimate: ...
+
+
+RunType = TypeVar("RunType", bound=Run)
+
+
+@dataclass
+class Driver(Generic[RunType]):
+    """Takes every signal of a problem to its end."""
+
+    problem: Problem
+    options: Options
+    begin: Callable[[Sequence[int]], list[RunType]]  # set up these signals
+    iterate: Callable[[list[RunType]], None]  # take each run through one iteration
+    solver: str
+    cancelled: bool = False
+
+    def solve(self, plan: Plan) -> list[Estimate]:
+        count = len(self.problem.measurements)
+        if self.options.callback is not None:
+            plan = Plan(group=max(count, 1))  # the callback sees all signals at once
+        n_groups = -(-count // plan.group)
+        groups = [range(count * k // n_groups, count * (k + 1) // n_groups) for k in range(n_groups)]
+        estimates: dict[int, Estimate] = {}
+        unit = ("signal" if count > 1 else "it")
+        with (
+            progress_bar(self.options.progress, count if count > 1 else None, unit) as advance,
+            team(min(plan.teams, max(n_groups, 1))) as run_all,
+        ):
+
+            def work(_worker: int) -> None:
+                try:
+                    while not self.cancelled:
+                        try:
+                            group = groups.pop()
+                        except IndexError:
+                            return
+                        estimates.update(zip(group, self._solve_group(group, advance), strict=False))
+                except BaseException:
+                    self.cancelled = True
+                    raise
+
+            try:
+                run_all(work)
+            finally:
+                self.cancelled = True
+        return [estimates[index] for index in range(count)]
+
+    def _solve_group(self, group: range, advance: Advance) -> list[Estimate]:
+        alone = len(self.problem.measurements) == 1
+        per_iteration, per_signal = (advance, stand_still) if alone else (stand_still, advance)
+        runs = self.begin(group)
+        active = [run for run in runs if run.status is None]
+        while active:
+            if self.cancelled:
+                return []
+            self.iterate(active)
+            per_iteration(1)
+            callback = self.options.callback
+            if callback is not None:
+                answer = callback(assemble(self.problem, [r.estimate() for r in runs], self.solver))
+                if answer is True or answer is np.True_:
+                    for run in active:
+                        run.status = run.status or Status.STOPPED
+            going = [run for run in active if run.status is None]
+            if len(going) < len(active):
+                per_signal(len(active) - len(going))
+            active = going
+        return [run.estimate() for run in runs]
+
+
+def assemble(problem: Problem, estimates: list[Estimate], solver: str) -> Fit:
+    real = np.finfo(problem.dtype)
+
+    def stack(field: str, dtype: Any) -> Array:
+        rows = np.empty((len(estimates), problem.matrix.shape[1]), dtype)
+        with np.errstate(over="ignore", under="ignore"):
+            for row, estimate in zip(rows, estimates, strict=True):
+                row[:] = getattr(estimate, field)
+        np.clip(planes := rows.view(real.dtype), -real.max, real.max, out=planes)
+        return rows.T if problem.is_batch else rows[0]
+
+    def each(values: list[Any], dtype: Any = None) -> Any:
+        if not problem.is_batch:
+            return values[0]
+        return tuple(values) if dtype is None else np.array(values, dtype)
+
+    support_prob = stack("support_prob", real.dtype)
+    return Fit(
+        x=stack("x", problem.dtype),
+        var=stack("var", real.dtype),
+        support_prob=support_prob,
+        support=support_prob > 0.5,
+        converged=each([e.status is Status.CONVERGED for e in estimates], bool),
+        status=each([e.status for e in estimates], object),
+        n_iter=each([e.history.cost.size for e in estimates], np.intp),
+        residual_norm=each([e.residual_norm for e in estimates], float),
+        prior=each([e.prior for e in estimates]),
+        channel=each([e.channel for e in estimates]),
+        solver=", ".join(sorted({e.solver for e in estimates})) or solver,
+        history=each([e.history for e in estimates]),
+        _resume=tuple(e.resume for e in estimates),
+    )
+
+
+def conclude(problem: Problem, estimates: list[Estimate], solver: str, advice: str) -> Fit:
+    """The result, with one warning if any signal failed. Call it from the public function."""
+    statuses = [estimate.status for estimate in estimates]
+    failures = [
+        what + (f" on {count} of {len(statuses)} signals" if problem.is_batch else "")
+        for status, what in ((Status.DIVERGED, "diverged"), (Status.MAX_ITER, "reached max_iter"))
+        if (count := statuses.count(status))
+    ]
+    if failures:
+        message = f"{solver} {' and '.join(failures)}, and returns its best iterate. {advice}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    return assemble(problem, estimates, solver)

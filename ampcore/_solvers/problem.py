@@ -1,0 +1,106 @@
+"""A checked message-passing problem, and its signals in the solvers' units."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .. import _native
+from .._matrix.adapters import as_matrix
+from .._models.base import Channel, Prior
+from .._validation import Array, as_measurements, check_finite
+
+# Noise is held at this many rounding errors of Ax, so that the noiseless case has a finite cost.
+_ROUNDING_ERRORS = 2.0
+
+
+class Problem:
+    def __init__(self, A: Any, y: Any, prior: Any, channel: Any, map_mode: bool = False) -> None:
+        if not isinstance(prior, Prior):
+            raise TypeError(f"prior must be an instance of a class in ampcore.priors, not {prior!r}")
+        if not isinstance(channel, Channel):
+            raise TypeError(
+                f"channel must be an instance of a class in ampcore.channels, not {channel!r}"
+            )
+        self.matrix, self.prior, self.channel = as_matrix(A), prior, channel
+        self.map_mode = map_mode
+        m, n = self.matrix.shape
+        y = as_measurements(y, m)
+        check_finite("y", y)
+        self.is_batch = y.ndim == 2
+        self.is_complex = "c" in (self.matrix.dtype.kind, y.dtype.kind) or prior._is_complex
+        self.dtype = np.result_type(self.matrix.dtype, np.complex64 if self.is_complex else "f")
+        self.epsilon = float(np.finfo(self.dtype).eps)
+        prior._check_use(n, self.is_complex, map_mode)
+        channel._check_use(m, self.is_complex, map_mode)
+        self.measurements = channel._encode(y.reshape(m, -1).T)  # one row per signal
+
+
+class Signal:
+    """One signal's data and formulas, scaled so that z and A's columns are of order one.
+
+    Every constant in the solvers is relative to these units, which is why the caller's do not
+    matter. `matrix_unit` is the caller's value of a unit column norm.
+    """
+
+    def __init__(
+        self, problem: Problem, index: int, matrix_unit: float, start: tuple[Prior, Channel] | None
+    ) -> None:
+        m, n = problem.matrix.shape
+        prior, channel = problem.prior, problem.channel
+        self.problem = problem
+        self.planes = 1 + problem.is_complex
+        y = problem.measurements[index].astype(complex if problem.is_complex else float)
+
+        # A unit x gives z a mean square of n / m.
+        gain = matrix_unit * (n / m) ** 0.5
+        self.z_unit = _root_mean_square(y) if channel._measures_values else 0.0
+        if self.z_unit:
+            y /= self.z_unit
+            # A mean in A shows in y as an offset, which says little about the power of x.
+            self.x_power = max(_root_mean_square(y - y.mean()) ** 2, 1e-12) * m / n
+        else:
+            self.z_unit = gain * (prior._power() or 1.0) ** 0.5
+            self.x_power = m / n
+        self.x_unit = self.z_unit / matrix_unit
+        if not all(1e-145 < unit < 1e145 for unit in (self.x_unit, self.z_unit)):
+            raise ValueError("y is too large or too small: the variances would leave float64's range")
+        self.y = y
+        self.y_planes = np.array([y.real, y.imag][: self.planes])
+
+        first_prior, first_channel = start or (prior, channel)
+        if prior._unknown and (type(first_prior) is not type(prior) or first_prior._unknown):
+            first_prior = prior._guess(self.x_power * self.x_unit**2, m / n)
+        if channel._unknown and (type(first_channel) is not type(channel) or first_channel._unknown):
+            first_channel = channel._guess(self.x_power * (self.x_unit * gain) ** 2)
+        self.noise_floor = (_ROUNDING_ERRORS * problem.epsilon) ** 2 * channel._measures_values
+        self.prior = prior._bind(first_prior, self.x_unit)
+        self.channel = channel._bind(first_channel, self.z_unit, self.noise_floor)
+
+    def prior_moments(self) -> tuple[Array, Array, Array]:
+        """The mean, variance and support probability of x before any measurement."""
+        n, vague = self.problem.matrix.shape[1], _native.messages.VAGUE_VARIANCE
+        runner = _native.messages.Runner(self.prior, n, self.planes, False, None, 1)
+        mean, var, support, _ = runner.evaluate(np.zeros(n), vague)
+        # An improper prior has no variance to offer, so it takes the one that y suggests.
+        var[var >= vague] = self.x_power
+        return mean, var, support
+
+    def residual_norm(self, z: Array) -> float:
+        channel = self.problem.channel
+        unit = self.z_unit if channel._measures_values else 1.0
+        return unit * len(z) ** 0.5 * _root_mean_square(self.y - channel._noiseless(z))
+
+    def learned_models(self, prior_values: Array, channel_values: Array) -> tuple[Prior, Channel]:
+        problem = self.problem
+        return (
+            problem.prior._learned(prior_values, self.x_unit, problem.is_complex),
+            problem.channel._learned(channel_values, self.z_unit, problem.is_complex),
+        )
+
+
+def _root_mean_square(values: Array) -> float:
+    sizes = np.abs(values)
+    largest = sizes.max()
+    return float(largest * (np.square(sizes / largest).sum() / sizes.size) ** 0.5) if largest else 0.0

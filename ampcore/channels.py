@@ -1,0 +1,137 @@
+"""Channels: how the measurements y arise from z = Ax.
+
+A parameter is a number or has one value per measurement. One that is left as None is learned from
+the data. With complex data the noise is circular, and `var` is the mean of its squared modulus.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ._models.base import Channel, standard_normal
+from ._models.parameters import NOISE, RATE, Parameter
+from ._validation import Array
+
+__all__ = ["AWGN", "Channel", "Outliers", "Probit", "Sign"]
+
+_FIRST_NOISE = 1e-2  # learning starts at a signal-to-noise ratio of 20 dB
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AWGN(Channel):
+    """Additive white Gaussian noise.
+
+    Parameters
+    ----------
+    var : float, array or None
+        The noise variance; 0 is the noiseless case.
+    """
+
+    var: Parameter = None
+
+    _formula = "AWGN"
+    _kinds = {"var": NOISE}
+    _n_statistics = 2
+
+    def _draw(self, z: Array, rng: np.random.Generator) -> Array:
+        return _add_noise(z, self.var, rng)
+
+    def _guess(self, power: float) -> Self:
+        return self._with({"var": _FIRST_NOISE * power})
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Outliers(Channel):
+    """Gaussian noise that is now and then much larger.
+
+    Parameters
+    ----------
+    rate : float in [0, 1], array or None
+        The expected fraction of outliers.
+    var, outlier_var : float, array or None
+        The noise variance of an ordinary measurement, and of an outlier.
+    """
+
+    rate: Parameter = None
+    var: Parameter = None
+    outlier_var: Parameter = None
+
+    _formula = "Outliers"
+    _kinds = {"rate": RATE, "var": NOISE, "outlier_var": NOISE}
+    _n_statistics = 5
+
+    def _draw(self, z: Array, rng: np.random.Generator) -> Array:
+        is_outlier = rng.random(z.shape) < self.rate
+        return _add_noise(z, np.where(is_outlier, self.outlier_var, self.var), rng)
+
+    def _guess(self, power: float) -> Self:
+        return self._with({"rate": 0.1, "var": _FIRST_NOISE * power, "outlier_var": 2 * power})
+
+
+class _OneBit(Channel):
+    _measures_values = False
+
+    def _check_use(self, size: int, is_complex: bool, map_mode: bool) -> None:
+        super()._check_use(size, is_complex, map_mode)
+        if is_complex:
+            raise ValueError(f"the channel {type(self).__name__} needs real A, x and y")
+
+    def _encode(self, y: Array) -> Array:
+        others = y[y != 1]
+        if others.size and not (others[0] in (0, -1) and np.all(others == others[0])):
+            raise ValueError(
+                f"for the channel {type(self).__name__}, y must be -1 and 1, 0 and 1, or boolean; "
+                f"it holds {np.unique(y)[:5]}"
+            )
+        return self._noiseless(y)
+
+    def _noiseless(self, z: Array) -> Array:
+        return np.where(z > 0, 1.0, -1.0)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Probit(_OneBit):
+    """The sign of z plus Gaussian noise. `y` is ±1, 0/1 or boolean.
+
+    Parameters
+    ----------
+    var : float, array or None
+        The variance of the noise.
+    """
+
+    var: Parameter = None
+
+    _formula = "Probit"
+    _kinds = {"var": NOISE}
+    _n_statistics = 2
+
+    def _check_use(self, size: int, is_complex: bool, map_mode: bool) -> None:
+        super()._check_use(size, is_complex, map_mode)
+        if map_mode and self.var is not None and np.any(self.var == 0):
+            raise ValueError(
+                'with mode="map" a noiseless one-bit channel gives x = 0; use Probit with var > 0'
+            )
+
+    def _draw(self, z: Array, rng: np.random.Generator) -> Array:
+        return self._noiseless(_add_noise(z, self.var, rng))
+
+    def _guess(self, power: float) -> Self:
+        return self._with({"var": _FIRST_NOISE * power})
+
+
+class Sign(Probit):
+    """The sign of z, without noise. `y` is ±1, 0/1 or boolean.
+
+    Signs say nothing about the length of x, so the estimate takes it from the prior.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(0.0)
+
+    def __repr__(self) -> str:
+        return "Sign()"
+
+
+def _add_noise(z: Array, var: Parameter, rng: np.random.Generator) -> Array:
+    return z + np.sqrt(var) * standard_normal(z.shape, rng, z.dtype.kind == "c")

@@ -1,0 +1,93 @@
+"""Random test matrices.
+
+Every function takes `rng`, a seed or a ``numpy.random.Generator``, and `dtype`: float32, float64,
+complex64 or complex128. Complex entries are circular. The first five families are those of Vila et
+al., "Adaptive damping and mean removal for the generalized approximate message passing algorithm".
+"""
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ._models.base import Seed, standard_normal
+from ._validation import Array, check_integer, check_number
+
+__all__ = [
+    "column_correlated",
+    "gaussian",
+    "ill_conditioned",
+    "low_rank",
+    "nonzero_mean",
+    "uniform_normalized",
+]
+
+
+def gaussian(m: int, n: int, rng: Seed = None, dtype: DTypeLike = np.float64) -> Array:
+    """Independent N(0, 1/n) entries."""
+    m, n, kind = _check(m, n, dtype)
+    real = np.finfo(kind).dtype
+    planes = kind.itemsize // real.itemsize
+    entries = np.random.default_rng(rng).standard_normal((m, n * planes), real)  # type: ignore[call-overload]
+    entries *= (n * planes) ** -0.5
+    return entries.view(kind)
+
+
+def nonzero_mean(
+    m: int, n: int, mean: float, rng: Seed = None, dtype: DTypeLike = np.float64
+) -> Array:
+    """Independent N(mean, 1/n) entries."""
+    mean = check_number("mean", mean)
+    entries = gaussian(m, n, rng, dtype)
+    entries += mean
+    return entries
+
+
+def low_rank(m: int, n: int, rank: int, rng: Seed = None, dtype: DTypeLike = np.float64) -> Array:
+    """``U @ V / n``, where U (m, rank) and V (rank, n) have independent N(0, 1) entries."""
+    m, n, kind = _check(m, n, dtype)
+    rank, rng = check_integer("rank", rank, 1), np.random.default_rng(rng)
+    left = standard_normal((m, rank), rng, kind.kind == "c")
+    right = standard_normal((rank, n), rng, kind.kind == "c")
+    return (left / n).astype(kind) @ right.astype(kind)
+
+
+def column_correlated(
+    m: int, n: int, rho: float, rng: Seed = None, dtype: DTypeLike = np.float64
+) -> Array:
+    """Each row is a stationary AR(1) process of variance 1/n; neighbours correlate by `rho`."""
+    from scipy.signal import lfilter
+
+    rho = check_number("rho", rho, -1, 1)
+    shocks = gaussian(m, n, rng, dtype)
+    shocks[:, 1:] *= (1 - rho**2) ** 0.5
+    return np.asarray(lfilter([1.0], [1.0, -rho], shocks), shocks.dtype)
+
+
+def ill_conditioned(
+    m: int, n: int, kappa: float, rng: Seed = None, dtype: DTypeLike = np.float64
+) -> Array:
+    """Random singular vectors, and singular values that fall by ``kappa ** (1 / min(m, n))``.
+
+    The mean square entry is 1/n.
+    """
+    kappa = check_number("kappa", kappa, 1)
+    left, singular, right = np.linalg.svd(gaussian(m, n, rng, dtype), full_matrices=False)
+    spectrum = kappa ** -(np.arange(singular.size) / singular.size)
+    spectrum *= m**0.5 / np.linalg.norm(spectrum)
+    return (left * spectrum.astype(singular.dtype)) @ right
+
+
+def uniform_normalized(m: int, n: int, rng: Seed = None, dtype: DTypeLike = np.float64) -> Array:
+    """Entries uniform in [-1, 1), with each column then scaled to unit norm."""
+    m, n, kind = _check(m, n, dtype)
+    is_complex = kind.kind == "c"
+    entries = np.random.default_rng(rng).uniform(-1, 1, (m, n * (1 + is_complex)))
+    entries = entries.view(complex if is_complex else float)
+    entries /= np.linalg.norm(entries, axis=0)
+    return entries.astype(kind, copy=False)
+
+
+def _check(m: int, n: int, dtype: DTypeLike) -> tuple[int, int, np.dtype[np.inexact]]:
+    kind = np.dtype(dtype)
+    if kind.char not in "fdFD":
+        raise TypeError(f"dtype must be float32, float64, complex64 or complex128, not {kind}")
+    return check_integer("m", m, 1), check_integer("n", n, 1), np.dtype(kind.char)

@@ -1,0 +1,146 @@
+"""Priors: what the entries of x look like.
+
+A parameter is a number or has one value per entry. One that is left as None is learned from the
+data. With complex data the Gaussian parts are circular, and `var` is the mean of ``|x - mean|**2``.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from ._models.base import Prior, standard_normal
+from ._models.parameters import MEAN, RATE, SCALE, VARIANCE, Parameter
+from ._validation import Array
+
+__all__ = ["BernoulliGaussian", "Flat", "Gaussian", "Laplace", "Prior"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BernoulliGaussian(Prior):
+    """Spike and slab: an entry is Gaussian with probability `rate`, and zero otherwise.
+
+    Parameters
+    ----------
+    rate : float in [0, 1], array or None
+        The expected fraction of non-zeros.
+    mean, var : float, array or None
+        The mean and variance of the non-zeros.
+    """
+
+    rate: Parameter = None
+    mean: Parameter = 0.0
+    var: Parameter = None
+
+    _formula = "BernoulliGaussian"
+    _kinds = {"rate": RATE, "mean": MEAN, "var": VARIANCE}
+    _n_statistics = 4
+
+    def _check_use(self, size: int, is_complex: bool, map_mode: bool) -> None:
+        super()._check_use(size, is_complex, map_mode)
+        if map_mode:
+            raise ValueError(
+                'the prior BernoulliGaussian has no mode="map": its spike always wins. Use Laplace'
+            )
+
+    def _draw(self, shape: tuple[int, ...], rng: np.random.Generator, is_complex: bool) -> Array:
+        slab = self.mean + np.sqrt(self.var) * standard_normal(shape, rng, is_complex)
+        return np.where(rng.random(shape) < self.rate, slab, 0)
+
+    def _guess(self, power: float, ratio: float) -> Self:
+        rate = _recoverable_rate(ratio) if self.rate is None else max(np.mean(self.rate), 1e-9)
+        return self._with({"rate": rate, "mean": 0.0, "var": power / rate})
+
+    def _power(self) -> float | None:
+        if self.var is None:
+            return None
+        rate = 0.1 if self.rate is None else self.rate
+        return float(np.mean(rate * _second_moment(self.mean, self.var)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Gaussian(Prior):
+    """A dense signal; with Gaussian noise this is ridge regression.
+
+    Parameters
+    ----------
+    mean, var : float, array or None
+    """
+
+    mean: Parameter = 0.0
+    var: Parameter = None
+
+    _formula = "Gaussian"
+    _kinds = {"mean": MEAN, "var": VARIANCE}
+    _n_statistics = 3
+
+    def _draw(self, shape: tuple[int, ...], rng: np.random.Generator, is_complex: bool) -> Array:
+        return self.mean + np.sqrt(self.var) * standard_normal(shape, rng, is_complex)
+
+    def _guess(self, power: float, ratio: float) -> Self:
+        return self._with({"mean": 0.0, "var": power})
+
+    def _power(self) -> float | None:
+        return None if self.var is None else float(np.mean(_second_moment(self.mean, self.var)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Laplace(Prior):
+    """Density proportional to ``exp(-abs(x) / scale)``.
+
+    With ``mode="map"`` and ``AWGN(var)`` this is the lasso, which minimises
+    ``||y - Ax||^2 / 2 + (var / scale) * ||x||_1``. Complex data needs ``mode="map"`` and a given
+    `scale`, and the first term then has no factor of one half.
+
+    Parameters
+    ----------
+    scale : float, array or None
+    """
+
+    scale: Parameter = None
+
+    _formula = "Laplace"
+    _kinds = {"scale": SCALE}
+    _n_statistics = 1
+
+    def _check_use(self, size: int, is_complex: bool, map_mode: bool) -> None:
+        super()._check_use(size, is_complex, map_mode)
+        if is_complex and (not map_mode or self.scale is None):
+            raise ValueError('with complex data the prior Laplace needs mode="map" and a scale')
+
+    def _draw(self, shape: tuple[int, ...], rng: np.random.Generator, is_complex: bool) -> Array:
+        if is_complex:
+            return rng.gamma(2, self.scale, shape) * np.exp(2j * np.pi * rng.random(shape))
+        return rng.laplace(0, self.scale, shape)
+
+    def _guess(self, power: float, ratio: float) -> Self:
+        return self._with({"scale": (power / 2) ** 0.5})
+
+    def _power(self) -> float | None:
+        return None if self.scale is None else float(np.mean(2 * self.scale**2))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Flat(Prior):
+    """No preference for any value; with Gaussian noise this is least squares. Needs m >= n."""
+
+    _formula = "Flat"
+
+    def _draw(self, shape: tuple[int, ...], rng: np.random.Generator, is_complex: bool) -> Array:
+        raise ValueError("the prior Flat is not a distribution, so it cannot be sampled")
+
+    def _guess(self, power: float, ratio: float) -> Self:
+        return self
+
+    def _power(self) -> None:
+        return None
+
+
+def _second_moment(mean: Parameter, var: Parameter) -> Parameter:
+    return var if mean is None else var + abs(mean) ** 2
+
+
+def _recoverable_rate(ratio: float) -> float:
+    """About the largest fraction of non-zeros that m / n = `ratio` can resolve, up to a half."""
+    ratio = min(ratio, 1.0)
+    return min(0.5, ratio / (2 * np.log(1 / ratio) + 1.2))

@@ -1,0 +1,75 @@
+cimport numpy as cnp
+from cython cimport floating
+from libc.math cimport fabs
+from libc.string cimport memcpy, memset
+
+from ampcore._native.seams cimport BLOCK, MAX_PARAMETERS, Block, Formula, load_parameters
+
+import numpy as np
+
+cnp.import_array()
+
+cdef extern from * nogil:
+    void prefetch "__builtin_prefetch"(const void* address, int write, int locality)
+
+cdef enum:
+    CACHE_LINE = 64
+
+# The drivers work in units where x and y are of order one.
+cdef double TINY = 1e-60  # the least variance
+cdef double VAGUE = 1e24  # the variance of a message that says nothing
+VAGUE_VARIANCE = VAGUE
+
+
+cdef inline void* data(cnp.ndarray array) noexcept:
+    return cnp.PyArray_DATA(array)
+
+
+cdef inline Py_ssize_t round_up(Py_ssize_t value, Py_ssize_t multiple) noexcept nogil:
+    return (value + multiple - 1) // multiple * multiple
+
+
+cdef cnp.ndarray aligned_bytes(Py_ssize_t size):
+    """Uninitialised memory that starts on a cache line."""
+    cdef cnp.ndarray memory = np.empty(size + CACHE_LINE, np.uint8)
+    cdef Py_ssize_t skip = -<size_t> data(memory) % CACHE_LINE
+    return memory[skip:skip + size]
+
+
+cdef cnp.ndarray aligned_zeros(Py_ssize_t size):
+    cdef cnp.ndarray memory = aligned_bytes(size)
+    memset(data(memory), 0, size)
+    return memory
+
+
+cdef inline void copy(double* target, const double* source, Py_ssize_t count) noexcept nogil:
+    memcpy(target, source, count * sizeof(double))
+
+
+cdef inline double total(const double* values, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef double result = 0.0
+    for i in range(count):
+        result += values[i]
+    return result
+
+
+cdef inline double dot(const double* left, const double* right, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef double result = 0.0
+    for i in range(count):
+        result += left[i] * right[i]
+    return result
+
+
+cdef inline void mix(
+    double* restrict target, const double* old, const double* new, double step, Py_ssize_t count
+) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        target[i] = step * new[i] + (1.0 - step) * old[i]
+
+
+cdef inline void clear_block(Block* block, int planes) noexcept nogil:
+    memset(block, 0, <char*> block.parameter - <char*> block)
+    block.planes = planes

@@ -1,0 +1,134 @@
+cdef struct Tally:
+    double cost
+    double norm  # the squared norms of what a side sends, and of its undamped change
+    double change
+    double variance
+    double count
+    double statistics[MAX_PARAMETERS]
+
+
+cdef struct Worker:
+    Block block
+    Tally tally
+
+
+cdef class Runner:
+    """Runs a formula over `size` entries, block by block, and gathers what learning needs."""
+
+    cdef readonly Formula formula
+    cdef readonly Py_ssize_t size
+    cdef readonly int planes
+    cdef bint map_mode
+    cdef int n_workers
+    cdef cnp.ndarray worker_memory, observed
+    cdef char* workers
+    cdef const double* y
+
+    def __init__(self, Formula formula, Py_ssize_t size, int planes, bint map_mode, y, int workers):
+        """`y` is None for a prior, and a contiguous float64 (planes, size) array for a channel."""
+        cdef int k
+        self.formula, self.size, self.planes, self.map_mode = formula, size, planes, map_mode
+        self.observed = y
+        self.y = NULL if y is None else <double*> data(y)
+        self.n_workers = workers
+        self.worker_memory = aligned_bytes(workers * round_up(sizeof(Worker), CACHE_LINE))
+        self.workers = <char*> data(self.worker_memory)
+        for k in range(workers):
+            clear_block(&self.worker(k).block, planes)
+        self.clear_tallies()
+
+    cdef inline Worker* worker(self, Py_ssize_t k) noexcept nogil:
+        return <Worker*> (self.workers + k * round_up(sizeof(Worker), CACHE_LINE))
+
+    cdef void clear_tallies(self) noexcept nogil:
+        cdef int k
+        for k in range(self.n_workers):
+            memset(&self.worker(k).tally, 0, sizeof(Tally))
+
+    cdef Tally tally(self) noexcept nogil:
+        """The sum over the workers."""
+        cdef Tally result = self.worker(0).tally
+        cdef size_t field
+        cdef int k
+        for k in range(1, self.n_workers):
+            for field in range(sizeof(Tally) // sizeof(double)):
+                (<double*> &result)[field] += (<double*> &self.worker(k).tally)[field]
+        return result
+
+    cdef inline void load(self, Block* block, Py_ssize_t start) noexcept nogil:
+        """Give the block the parameters and observations of the entries from `start` on."""
+        cdef int plane
+        load_parameters(self.formula, block, start)
+        if self.y != NULL:
+            for plane in range(self.planes):
+                copy(block.y[plane], self.y + plane * self.size + start, block.count)
+
+    cdef int run(self, Worker* worker, Py_ssize_t start, bint scoring) except -1 nogil:
+        cdef Block* block = &worker.block
+        cdef int k
+        self.load(block, start)
+        block.scoring, block.learning = scoring, self.formula.learns
+        if self.map_mode:
+            self.formula.mode(block)
+        else:
+            self.formula.moments(block)
+        if self.formula.learns:
+            worker.tally.count += block.count
+            for k in range(self.formula.n_statistics):
+                worker.tally.statistics[k] += total(block.statistic[k], block.count)
+        return 0
+
+    cpdef void propose(self) noexcept:
+        """Estimate the learned parameters from the last run; `formula.advance` applies them."""
+        cdef Tally tally = self.tally()
+        cdef int k
+        if tally.count > 0:
+            for k in range(self.formula.n_statistics):
+                tally.statistics[k] /= tally.count
+            self.formula.propose(tally.statistics)
+
+    def evaluate(self, mean, var, bint scoring=False):
+        """Return the formula's (out_mean, out_var, support, log_partition) at `mean` and `var`.
+
+        `var` may be one number. log_partition is None without `scoring`.
+        """
+        dtype = np.complex128 if self.planes == 2 else np.float64
+        cdef cnp.ndarray means = np.ascontiguousarray(mean, dtype)
+        cdef cnp.ndarray variances = np.ascontiguousarray(var, np.float64)
+        if means.size != self.size or variances.size not in (1, self.size):
+            raise ValueError("mean and var must have one value per entry")
+        cdef cnp.ndarray out_mean = np.empty(self.size, dtype)
+        cdef cnp.ndarray rest = np.empty((2 + scoring, self.size))
+        cdef const double* source = <double*> data(means)
+        cdef const double* spread = <double*> data(variances)
+        cdef double* target = <double*> data(out_mean)
+        cdef double* rows = <double*> data(rest)
+        cdef bint shared = variances.size == 1
+        cdef Worker* worker = self.worker(0)
+        cdef Block* block = &worker.block
+        cdef Py_ssize_t i, start = 0, count, size = self.size
+        with nogil:
+            self.clear_tallies()
+            while start < size:
+                block.count = count = min(<Py_ssize_t> BLOCK, size - start)
+                for i in range(count):
+                    block.var[i] = max(spread[0] if shared else spread[start + i], TINY)
+                if self.planes == 1:
+                    copy(block.mean[0], source + start, count)
+                else:
+                    for i in range(count):
+                        block.mean[0][i] = source[2 * (start + i)]
+                        block.mean[1][i] = source[2 * (start + i) + 1]
+                self.run(worker, start, scoring)
+                if self.planes == 1:
+                    copy(target + start, block.out_mean[0], count)
+                else:
+                    for i in range(count):
+                        target[2 * (start + i)] = block.out_mean[0][i]
+                        target[2 * (start + i) + 1] = block.out_mean[1][i]
+                copy(rows + start, block.out_var, count)
+                copy(rows + size + start, block.support, count)
+                if scoring:
+                    copy(rows + 2 * size + start, block.log_partition, count)
+                start += count
+        return out_mean, rest[0], rest[1], rest[2] if scoring else None

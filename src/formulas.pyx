@@ -1,0 +1,11 @@
+"""The formula of every prior and channel, as branch-free loops over a block."""
+
+include "models/common.pxi"
+include "models/flat.pxi"
+include "models/gaussian.pxi"
+include "models/bernoulli_gaussian.pxi"
+include "models/laplace.pxi"
+include "models/root_search.pxi"
+include "models/awgn.pxi"
+include "models/outliers.pxi"
+include "models/probit.pxi"

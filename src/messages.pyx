@@ -1,0 +1,12 @@
+"""The compiled drivers of message passing."""
+
+include "amp/common.pxi"
+include "amp/runner.pxi"
+include "amp/side.pxi"
+include "amp/input_side.pxi"
+include "amp/output_side.pxi"
+include "amp/exchange.pxi"
+include "amp/dense_moments.pxi"
+include "amp/dense_kernels.pxi"
+include "amp/dense_pass.pxi"
+include "amp/sweep.pxi"
