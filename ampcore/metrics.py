@@ -74,7 +74,9 @@ def genie(A: Any, y: Any, support: Any, noise_var: Any = 0.0, signal_var: Any = 
     x = np.zeros(masks.shape, np.result_type(A, np.complex64 if y.dtype.kind == "c" else A))
     for k, kept in enumerate(masks.T):
         size = np.count_nonzero(kept)
-        stacked = np.vstack([weights[:, None] * A[:, kept] * deviation[kept], least**0.5 * np.eye(size)])
+        stacked = np.vstack(
+            [weights[:, None] * A[:, kept] * deviation[kept], least**0.5 * np.eye(size)]
+        )
         target = np.append(weights * signals[:, k], np.zeros(size))
         x[kept, k] = deviation[kept] * np.linalg.lstsq(stacked, target)[0]
     return x.reshape(n, *y.shape[1:])

@@ -32,6 +32,7 @@ cdef class Formula:
         for k, parameter in enumerate(parameters):
             if isinstance(parameter, np.ndarray):
                 self.per_entry[k] = data(parameter)
+                self.current[k] = parameter.mean()
             else:
                 self.current[k] = parameter
             self.learns |= data(self.lower)[k] < data(self.upper)[k]

@@ -81,7 +81,9 @@ class DenseMatrix(PreparedMatrix):
             return
         if not np.isfinite(line).all():
             raise non_finite_error("A")
-        raise ValueError(f"the entries of a {self.dtype} A must be about {low:g} to {high:g} in size")
+        raise ValueError(
+            f"the entries of a {self.dtype} A must be about {low:g} to {high:g} in size"
+        )
 
     def _products(self, centring: Centring) -> PanelProducts:
         return PanelProducts(self._array, self._by_columns, centring)

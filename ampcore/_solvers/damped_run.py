@@ -11,24 +11,17 @@ from .. import _native
 from .._matrix.centring import Centring
 from .._results import Status
 from .._validation import Array
-from .damping import AdaptiveDamping, StepControl, K
+from .damping import AdaptiveDamping, step_control
 from .iteration import Estimate, Options, Run, Start, start_of
+from .length import correct_length
 from .problem import Problem, Signal
+from .snapshot import BLEND, CAVITY, DAMPED, RECEIVED, SENT, Snapshot
 
 if TYPE_CHECKING:
     from .._native.messages import Exchange
 
-RECEIVED, SENT, DAMPED, CAVITY, BLEND = range(5)  # the fields of a side's snapshot
-
 # A run has diverged when its cost has risen by this many times the cost that it started with.
 _BLOW_UP = 1e8
-
-
-class Snapshot(NamedTuple):
-    inputs: Array
-    outputs: Array
-    prior_values: Array
-    channel_values: Array
 
 
 class Resume(NamedTuple):
@@ -55,7 +48,10 @@ class DampedRun(Run):
         self.centring, self.solver = centring, solver
         self.exchange = _connect(self.signal, centring, threads, border_in_products)
         self.inputs, self.outputs = self.exchange.inputs, self.exchange.outputs
-        self.control = StepControl(damping, sum(problem.matrix.shape))
+        self.control = step_control(
+            damping, int(centring.live_rows.sum() + centring.live_columns.sum())
+        )
+        self.default_rule = damping.window is None
         self._best: Snapshot | None = None  # None while the accepted state is the best
         self._best_cost = self._first_cost = math.inf
         self._variance = 0.0
@@ -74,7 +70,9 @@ class DampedRun(Run):
         if centring.border_rows is not None:
             carried = centring.border_rows / -np.array(centring.corner)[:, None]
             x = np.append(x, (carried * x).sum(axis=1))
-            var, prior_var = (np.append(v, (np.abs(carried) ** 2 * v).sum(axis=1)) for v in (var, prior_var))
+            var, prior_var = (
+                np.append(v, (np.abs(carried) ** 2 * v).sum(axis=1)) for v in (var, prior_var)
+            )
         size = len(x)
         state[SENT, :planes, :size] = state[CAVITY, :planes, :size] = [x.real, x.imag][:planes]
         state[SENT, planes, :size] = var
@@ -99,11 +97,14 @@ class DampedRun(Run):
         # The divergence of a warm start from the prior is not known, so it never counts as best.
         if self.options.start is None:
             self._best_cost = self._first_cost
-            if self.control.auto and K('F', 1): self.control._costs.append(self._first_cost); self.control._changes.append(0.0)
 
     def begin_trial(self) -> None:
         step = self.control.step
-        self.exchange.begin(step, step ** K("VR", 0) if self.control.auto else step, step ** K("VP", 2) if self.control.auto else step)
+        if self.default_rule:
+            # A vp that falls too soon causes most instabilities; vr already follows a damped vs.
+            self.exchange.begin(step, 1.0, step**2)
+        else:
+            self.exchange.begin(step, step, step)
 
     def end_trial(self) -> None:
         inputs, step = self.inputs, self.control.step
@@ -111,38 +112,39 @@ class DampedRun(Run):
         change = self._change(step)
         if not math.isfinite(change):
             cost = math.inf
-        accepted = self.control.accepts(cost, math.sqrt(inputs.change) / (step if self.solver == 'swamp' else 1))
+        accepted = self.control.accepts(cost, self._undamped(math.sqrt(inputs.change), step))
         if accepted:
-            if cost <= self._best_cost:
-                self._best, self._best_cost = None, cost
-            elif self._best is None:
-                self._best = Snapshot(*(part.copy() for part in self._snapshot()))
-            self.exchange.accept()
-            self._variance = inputs.variance
-            uncertainty = math.sqrt(inputs.variance / inputs.norm) if inputs.norm else 1.0
-            if change <= self.tolerance(uncertainty):
-                self.status = Status.CONVERGED
-            elif cost - self._best_cost > _BLOW_UP * (abs(self._first_cost) + inputs.size):
-                self.status = Status.DIVERGED
-            elif self.control.auto and not self.signal.problem.channel._measures_values:
-                self._rescale(step)
+            self._accept(cost, self.control.credited(change, step), step)
         elif self.control.step == step:
             self.status = Status.DIVERGED
         self.record(cost, step, change, accepted)
 
-    def _rescale(self, step):
-        n, m = self.inputs.size, self.outputs.size
-        I, O = self.inputs.now, self.outputs.now
-        live = self.centring.live_columns[:n]
-        x, xv = I[SENT, :, :n]; r, rv = I[CAVITY, :, :n]
-        g = (live * (xv - x * (r - x)) / rv).sum()
-        k = (live * I[BLEND, 1, :n]).sum()
-        s, sv = O[SENT, :, :m]; p, pv = O[CAVITY, :, :m]
-        g += (self.centring.live_rows[:m] * (p * s + pv * (s * s - sv))).sum()
-        k += (sv * self.signal.channel.values[0]).sum()
-        c = math.exp(max(-.05, min(.05, K("S", 1) * step * g / (2 * k + 1))))
-        I *= c ** np.array([[-1, -2], [1, 2], [-1, -2], [1, 2], [1, 0]])[:, :, None]
-        O *= c ** np.array([[1, 2], [-1, -2], [-1, 0], [1, 2], [0, 0]])[:, :, None]
+    def _accept(self, cost: float, change: float, step: float) -> None:
+        inputs, problem = self.inputs, self.signal.problem
+        if cost <= self._best_cost:
+            self._best, self._best_cost = None, cost
+        elif self._best is None:
+            self._best = Snapshot(*(part.copy() for part in self._snapshot()))
+        self.exchange.accept()
+        self._variance = inputs.variance
+        uncertainty = math.sqrt(inputs.variance / inputs.norm) if inputs.norm else 1.0
+        if change <= self.tolerance(uncertainty):
+            self.status = Status.CONVERGED
+        elif cost - self._best_cost > _BLOW_UP * (abs(self._first_cost) + inputs.size):
+            self.status = Status.DIVERGED
+        elif self.default_rule and not (problem.channel._measures_values or problem.map_mode):
+            correct_length(
+                inputs.now,
+                self.outputs.now,
+                self.centring.live_columns[: inputs.size],
+                self.centring.live_rows[: self.outputs.size],
+                self.signal.channel.values[0],
+                step,
+            )
+
+    def _undamped(self, change: float, step: float) -> float:
+        """GAMP measures its change from the damped estimate, so the step is not in it."""
+        return change
 
     def _change(self, step: float) -> float:
         inputs, outputs = self.inputs, self.outputs
@@ -151,12 +153,13 @@ class DampedRun(Run):
         # While the estimate is exactly zero only the score shows whether the run is moving.
         side = inputs if inputs.norm else outputs
         change = math.sqrt(side.change / side.norm) if side.norm else float(side.change > 0)
-        if self.solver == "swamp": change /= step
-        return max(change, variance_change)
+        return max(self._undamped(change, step), variance_change)
 
     def _snapshot(self) -> Snapshot:
         signal = self.signal
-        return Snapshot(self.inputs.now, self.outputs.now, signal.prior.accepted, signal.channel.accepted)
+        return Snapshot(
+            self.inputs.now, self.outputs.now, signal.prior.accepted, signal.channel.accepted
+        )
 
     def estimate(self) -> Estimate:
         signal, centring = self.signal, self.centring
@@ -180,11 +183,15 @@ class DampedRun(Run):
             *signal.learned_models(state.prior_values, state.channel_values),
             self.history(),
             self.solver,
-            Resume(state.outputs[DAMPED, :planes, : m + extras] / signal.z_unit, sent[:, n:].copy()),
+            Resume(
+                state.outputs[DAMPED, :planes, : m + extras] / signal.z_unit, sent[:, n:].copy()
+            ),
         )
 
 
-def _connect(signal: Signal, centring: Centring, threads: int, border_in_products: bool) -> Exchange:
+def _connect(
+    signal: Signal, centring: Centring, threads: int, border_in_products: bool
+) -> Exchange:
     formulas, messages, planes = _native.formulas, _native.messages, signal.planes
 
     def side(kind: Any, formula: Any, border: Any, y: Any, live: Array, link: Array | None) -> Any:

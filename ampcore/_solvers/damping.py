@@ -1,18 +1,45 @@
 """How the step size is chosen."""
 
 import math
-import os
 from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
 from .._validation import check_integer, check_number
 
-K = lambda k, d: float(os.environ.get(k, d))
+# The default rule's constants, set on the problems of tests/problems.py, whose iteration counts
+# change little when any of them is halved or doubled.
+_WINDOW = 3  # accepted steps that a trial is compared with
+_FLAT_COST = 1e-6  # per entry of x and y: a smaller difference in cost says nothing about a step
+_STEADY = 1.05  # a move that grows by less than this is no instability, even if it is uphill
+_DRIFT = 0.1  # where the cost is flat, a heavily damped move may grow by this fraction
+_BELOW_FAILURE = 0.8  # the step stays under this fraction of one that failed,
+_FORGIVE = 1.02  # and that ceiling rises by this factor with each success
+_STREAK = 2  # further failures in a row are due to the present point, not to the step size
+# The paper stops on the damped change. A step counts as at least this, or it could fake the end.
+_LEAST_CREDIT = 0.1
 
 
 @dataclass(frozen=True)
 class AdaptiveDamping:
+    """Shrink the step when it makes matters worse, and grow it again when it does not.
+
+    Parameters
+    ----------
+    min_step, max_step : float
+        The range of the step, where 1 is undamped. A step of `min_step` is always accepted.
+    grow, shrink : float
+        The step is multiplied by one of these after it is accepted or rejected.
+    window : int or None
+        An integer gives the rule of Vila et al.: a step is accepted if its cost is no higher than
+        the highest of the last ``window + 1``. With 0 that rule stalls near a fixed point, where
+        the cost no longer falls steadily. None gives ampcore's rule. It also accepts an uphill
+        step if the iteration is not speeding up, judges by the size of the move where the cost is
+        flat, stays below a step size that has failed, and damps the variances more than the means.
+        With one-bit data it corrects the length of x directly, which would otherwise drift for
+        hundreds of iterations. Both rules have the same fixed points.
+    """
+
     min_step: float = 0.01
     max_step: float = 1.0
     grow: float = 1.1
@@ -28,6 +55,9 @@ class AdaptiveDamping:
             check_integer("window", self.window, 0)
 
 
+DEFAULT_DAMPING = AdaptiveDamping()
+
+
 def as_damping(damping: Any) -> AdaptiveDamping:
     """A fixed step is the adaptive rule with no room to adapt."""
     if isinstance(damping, AdaptiveDamping):
@@ -39,32 +69,65 @@ def as_damping(damping: Any) -> AdaptiveDamping:
 class StepControl:
     """Lines (R13) and (R16) to (R18) of the algorithm."""
 
-    def __init__(self, damping: AdaptiveDamping, noise: float) -> None:
+    def __init__(self, damping: AdaptiveDamping, memory: int) -> None:
         self._damping = damping
-        self.auto = damping.window is None
-        self._costs: deque[float] = deque(maxlen=int(K("W", 3)) if self.auto else damping.window + 1)
-        self._changes = deque(maxlen=self._costs.maxlen)
+        self._costs: deque[float] = deque(maxlen=min(memory, 1 << 30))
+        self._ceiling = damping.max_step
         self.step = 1.0  # the first iteration has nothing to be mixed with
-        self.ceiling = damping.max_step
-        self.noise = noise
 
-    def accepts(self, cost: float, change: float) -> bool:
-        """Judge the step that was just tried, and choose the next."""
+    def accepts(self, cost: float, move: float) -> bool:
+        """Judge the step that was just tried, and choose the next. `move` is undamped."""
         damping = self._damping
-        worst = max(self._costs, default=math.inf)
-        passed = cost <= worst
-        if self.auto and abs(cost - worst) < self.noise * K("N", 1e-6):
-            passed = change <= max(self._changes)
-        elif self.auto and K("R", 1.05) and self._changes:
-            passed = passed or change <= K("R", 1.05) * list(self._changes)[-1]
-        passed = math.isfinite(cost) and (passed or self.step <= damping.min_step)
+        passed = math.isfinite(cost) and (
+            not self._costs or self.step <= damping.min_step or self._improves(cost, move)
+        )
+        self._remember(passed, cost, move)
         if passed:
-            self._costs.append(cost)
-            self._changes.append(change)
-            self.ceiling = min(damping.max_step, self.ceiling * K("CG", 1.02))
-            self.step = min(self.ceiling, self.step * damping.grow)
+            self.step = min(self._ceiling, self.step * damping.grow)
         else:
-            if self.auto:
-                self.ceiling = max(damping.min_step, self.step * K("C", .8))
             self.step = max(damping.min_step, self.step * damping.shrink)
         return passed
+
+    def credited(self, change: float, step: float) -> float:
+        """The change that is compared with the tolerance: line (R14)."""
+        adapts = self._damping.min_step < self._damping.max_step
+        return change * max(step, _LEAST_CREDIT) if adapts else change
+
+    def _improves(self, cost: float, move: float) -> bool:
+        return cost <= max(self._costs)
+
+    def _remember(self, passed: bool, cost: float, move: float) -> None:
+        if passed:
+            self._costs.append(cost)
+
+
+class DefaultStepControl(StepControl):
+    def __init__(self, damping: AdaptiveDamping, entries: int) -> None:
+        super().__init__(damping, _WINDOW)
+        self._moves: deque[float] = deque(maxlen=_WINDOW)
+        self._flat = _FLAT_COST * entries
+        self._failures = 0
+
+    def credited(self, change: float, step: float) -> float:
+        return change
+
+    def _improves(self, cost: float, move: float) -> bool:
+        rise = cost - max(self._costs)
+        if abs(rise) < self._flat:
+            return move <= max(self._moves) * (1 + _DRIFT * (1 - self.step))
+        return rise < 0 or move <= _STEADY * self._moves[-1]
+
+    def _remember(self, passed: bool, cost: float, move: float) -> None:
+        if passed:
+            self._costs.append(cost)
+            self._moves.append(move)
+            self._ceiling = min(self._damping.max_step, self._ceiling * _FORGIVE)
+        elif self._failures < _STREAK:
+            self._ceiling = max(self._damping.min_step, self.step * _BELOW_FAILURE)
+        self._failures = 0 if passed else self._failures + 1
+
+
+def step_control(damping: AdaptiveDamping, entries: int) -> StepControl:
+    if damping.window is None:
+        return DefaultStepControl(damping, entries)
+    return StepControl(damping, damping.window + 1)

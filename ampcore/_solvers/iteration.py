@@ -69,7 +69,9 @@ def start_of(result: Result | None, index: int) -> Start | None:
     x = result.x.reshape(len(result.x), -1)[:, index]
     if not isinstance(result, Fit):
         return Start(x)
-    prior, channel = (m[index] if isinstance(m, tuple) else m for m in (result.prior, result.channel))
+    prior, channel = (
+        m[index] if isinstance(m, tuple) else m for m in (result.prior, result.channel)
+    )
     var = result.var.reshape(len(x), -1)[:, index]
     return Start(x, var, (prior, channel), result._resume[index])
 
@@ -138,9 +140,11 @@ class Driver(Generic[RunType]):
         if self.options.callback is not None:
             plan = Plan(group=max(count, 1))  # the callback sees all signals at once
         n_groups = -(-count // plan.group)
-        groups = [range(count * k // n_groups, count * (k + 1) // n_groups) for k in range(n_groups)]
+        groups = [
+            range(count * k // n_groups, count * (k + 1) // n_groups) for k in range(n_groups)
+        ]
         estimates: dict[int, Estimate] = {}
-        unit = ("signal" if count > 1 else "it")
+        unit = "signal" if count > 1 else "it"
         with (
             progress_bar(self.options.progress, count if count > 1 else None, unit) as advance,
             team(min(plan.teams, max(n_groups, 1))) as run_all,
@@ -153,7 +157,9 @@ class Driver(Generic[RunType]):
                             group = groups.pop()
                         except IndexError:
                             return
-                        estimates.update(zip(group, self._solve_group(group, advance), strict=False))
+                        estimates.update(
+                            zip(group, self._solve_group(group, advance), strict=False)
+                        )
                 except BaseException:
                     self.cancelled = True
                     raise

@@ -8,7 +8,7 @@ from .._models.base import Channel, Prior
 from .._results import Fit, Result
 from .._validation import check_flag
 from .damped_run import DampedRun
-from .damping import AdaptiveDamping, as_damping
+from .damping import DEFAULT_DAMPING, AdaptiveDamping, as_damping
 from .iteration import Driver, Estimate, Options, conclude
 from .problem import Problem
 
@@ -24,7 +24,7 @@ def gamp(
     prior: Prior,
     channel: Channel,
     *,
-    damping: AdaptiveDamping | float = AdaptiveDamping(),
+    damping: AdaptiveDamping | float = DEFAULT_DAMPING,
     remove_mean: bool = True,
     mode: Literal["mmse", "map"] = "mmse",
     max_iter: int = 1000,
@@ -34,13 +34,70 @@ def gamp(
     workers: int | None = None,
     progress: bool = False,
 ) -> Fit:
-    """Estimate x by generalised approximate message passing."""
+    """Estimate x by generalised approximate message passing (GAMP).
+
+    With the default options this is MAD-GAMP: mean removal and adaptive damping. An iteration
+    reads `A` once.
+
+    Parameters
+    ----------
+    A : array_like or PreparedMatrix, shape (m, n)
+        Its precision sets that of the result.
+    y : array_like, shape (m,) or (m, signals)
+    prior : ampcore.priors.Prior
+        What the entries of x look like.
+    channel : ampcore.channels.Channel
+        How `y` arises from ``A @ x``.
+    damping : AdaptiveDamping or float in (0, 1]
+        A number is a fixed step; 1 is no damping.
+    remove_mean : bool
+        Treat the row and column means of `A` separately, without which the iteration diverges
+        unless they are zero. The default damping rule skips this if the means are no more than
+        chance and the rows or columns are so uneven in size that centring would do harm.
+    mode : {"mmse", "map"}
+        Seek the posterior mean, which has the least squared error, or the posterior mode.
+    max_iter : int
+        Rejected steps count.
+    tol : float or None
+        Stop when an undamped step would change x by less than this fraction of its norm. None
+        stops when the change is 0.3% of the estimate's own uncertainty, or at 1e-8 for a mode.
+        0 runs exactly `max_iter` iterations.
+    start : result of any solver, or None
+        Go on from an earlier result.
+    callback : callable or None
+        Called with the `Fit` so far after each iteration. If it returns True, the solver stops.
+    workers : int or None
+        The most threads to use. None or -1 is every core, capped by ``OMP_NUM_THREADS``.
+    progress : bool
+        Show a progress bar, with tqdm.
+
+    Returns
+    -------
+    Fit
+
+    Warns
+    -----
+    ConvergenceWarning
+        If a signal diverges or reaches `max_iter`. Its best iterate is returned.
+
+    Examples
+    --------
+    >>> import ampcore
+    >>> from ampcore import channels, matrices, metrics, priors
+    >>> prior, channel = priors.BernoulliGaussian(rate=0.1, var=1.0), channels.AWGN(var=1e-6)
+    >>> A, x = matrices.nonzero_mean(200, 400, mean=0.1, rng=0), prior.sample(400, rng=1)
+    >>> fit = ampcore.gamp(A, channel.sample(A @ x, rng=2), prior, channel)
+    >>> fit.converged, bool(metrics.nmse_db(fit.x, x) < -45)
+    (True, True)
+    """
     if mode not in ("mmse", "map"):
         raise ValueError(f'mode must be "mmse" or "map", not {mode!r}')
     problem = Problem(A, y, prior, channel, mode == "map")
     options = Options(max_iter, tol, start, callback, workers, progress)
     options.check(problem)
-    estimates = run_gamp(problem, options, as_damping(damping), check_flag("remove_mean", remove_mean))
+    estimates = run_gamp(
+        problem, options, as_damping(damping), check_flag("remove_mean", remove_mean)
+    )
     return conclude(problem, estimates, "gamp", _ADVICE)
 
 

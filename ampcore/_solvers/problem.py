@@ -18,7 +18,9 @@ _ROUNDING_ERRORS = 2.0
 class Problem:
     def __init__(self, A: Any, y: Any, prior: Any, channel: Any, map_mode: bool = False) -> None:
         if not isinstance(prior, Prior):
-            raise TypeError(f"prior must be an instance of a class in ampcore.priors, not {prior!r}")
+            raise TypeError(
+                f"prior must be an instance of a class in ampcore.priors, not {prior!r}"
+            )
         if not isinstance(channel, Channel):
             raise TypeError(
                 f"channel must be an instance of a class in ampcore.channels, not {channel!r}"
@@ -65,14 +67,18 @@ class Signal:
             self.x_power = m / n
         self.x_unit = self.z_unit / matrix_unit
         if not all(1e-145 < unit < 1e145 for unit in (self.x_unit, self.z_unit)):
-            raise ValueError("y is too large or too small: the variances would leave float64's range")
+            raise ValueError(
+                "y is too large or too small: the variances would leave float64's range"
+            )
         self.y = y
         self.y_planes = np.array([y.real, y.imag][: self.planes])
 
         first_prior, first_channel = start or (prior, channel)
         if prior._unknown and (type(first_prior) is not type(prior) or first_prior._unknown):
             first_prior = prior._guess(self.x_power * self.x_unit**2, m / n)
-        if channel._unknown and (type(first_channel) is not type(channel) or first_channel._unknown):
+        if channel._unknown and (
+            type(first_channel) is not type(channel) or first_channel._unknown
+        ):
             first_channel = channel._guess(self.x_power * (self.x_unit * gain) ** 2)
         self.noise_floor = (_ROUNDING_ERRORS * problem.epsilon) ** 2 * channel._measures_values
         self.prior = prior._bind(first_prior, self.x_unit)
@@ -103,4 +109,6 @@ class Signal:
 def _root_mean_square(values: Array) -> float:
     sizes = np.abs(values)
     largest = sizes.max()
-    return float(largest * (np.square(sizes / largest).sum() / sizes.size) ** 0.5) if largest else 0.0
+    return (
+        float(largest * (np.square(sizes / largest).sum() / sizes.size) ** 0.5) if largest else 0.0
+    )

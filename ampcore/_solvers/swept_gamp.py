@@ -13,7 +13,7 @@ from .._results import Fit, Result
 from .._threads import team_size
 from .._validation import Array, check_flag
 from .damped_run import DampedRun
-from .damping import AdaptiveDamping, as_damping, K
+from .damping import DEFAULT_DAMPING, AdaptiveDamping, as_damping
 from .iteration import Driver, Options, conclude
 from .problem import Problem
 
@@ -30,7 +30,7 @@ def swamp(
     prior: Prior,
     channel: Channel,
     *,
-    damping: AdaptiveDamping | float = AdaptiveDamping(),
+    damping: AdaptiveDamping | float = DEFAULT_DAMPING,
     remove_mean: bool = True,
     rng: Seed = 0,
     max_iter: int = 1000,
@@ -40,7 +40,35 @@ def swamp(
     workers: int | None = None,
     progress: bool = False,
 ) -> Fit:
-    """Estimate x by swept approximate message passing."""
+    """Estimate x by swept approximate message passing (SwAMP).
+
+    It reaches the same answer as `gamp`, but updates one entry at a time, in random order, which
+    is more stable on correlated matrices. A sweep evaluates the channel once per entry of `A`, and
+    the solver keeps one reordered copy of `A`.
+
+    Parameters
+    ----------
+    A, y, prior, channel, damping, remove_mean
+        As for `gamp`.
+    rng : int, numpy.random.Generator or None
+        The source of the sweep order.
+    max_iter, tol, start, callback, workers, progress
+        As for `gamp`. An iteration is one sweep. Threads share out the signals of a batch.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import ampcore
+    >>> from ampcore import channels, matrices, metrics, priors
+    >>> prior, channel = priors.BernoulliGaussian(rate=0.1, var=1.0), channels.AWGN(var=1e-6)
+    >>> A, x = matrices.column_correlated(200, 400, rho=0.7, rng=0), prior.sample(400, rng=1)
+    >>> fit = ampcore.swamp(A, channel.sample(A @ x, rng=2), prior, channel)
+    >>> bool(metrics.nmse_db(fit.x, x) < -45)
+    True
+    """
     problem = Problem(A, y, prior, channel)
     options = Options(max_iter, tol, start, callback, workers, progress)
     options.check(problem)
@@ -80,7 +108,9 @@ class SweptRun(DampedRun):
         columns: Array,
         seed: int,
     ) -> None:
-        super().__init__(problem, index, options, damping, centring, "swamp", border_in_products=True)
+        super().__init__(
+            problem, index, options, damping, centring, "swamp", border_in_products=True
+        )
         self._sweep = _native.messages.Sweep(columns, self.exchange)
         # Every signal draws the same orders, so its answer does not depend on its batch.
         self._rng = np.random.default_rng(seed)
@@ -89,12 +119,17 @@ class SweptRun(DampedRun):
         self.sweep()
         self.started()
 
-    def begin_trial(self):
+    def begin_trial(self) -> None:
+        # Only r and vr are damped: a damped score no longer cancels the sweep's own echo.
         step = self.control.step
-        self.exchange.begin(1.0, step ** K("SV", 1), 1.0)
+        self.exchange.begin(1.0, step**2 if self.default_rule else step, 1.0)
+
+    def _undamped(self, change: float, step: float) -> float:
+        return change / step
+
     def sweep(self) -> None:
         self._rng.shuffle(self._order)
-        self._sweep.open(self.control.step ** K("SX", 1))
+        self._sweep.open(self.control.step)
         for first in range(0, len(self._order), self._stride):
             self._sweep.run(self._order[first : first + self._stride])
         self._sweep.close()

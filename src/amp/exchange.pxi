@@ -11,14 +11,14 @@ cdef class Exchange:
     def __init__(self, InputSide inputs, OutputSide outputs):
         self.inputs, self.outputs = inputs, outputs
 
-    def begin(self, double step, double variance_step, double pstep, bint starting=False):
+    def begin(self, double step, double r_var_step, double p_var_step, bint starting=False):
         """With `starting`, the input side sends what its trial already holds: line (I2)."""
         cdef InputSide inputs = self.inputs
         cdef OutputSide outputs = self.outputs
         inputs.begin(
-            outputs, outputs.old(SENT, 0), inputs.old(RECEIVED, 0), step, variance_step, starting)
+            outputs, outputs.old(SENT, 0), inputs.old(RECEIVED, 0), step, r_var_step, starting)
         outputs.begin(
-            inputs, inputs.new(SENT, 0), outputs.new(RECEIVED, 0), step, pstep, starting)
+            inputs, inputs.new(SENT, 0), outputs.new(RECEIVED, 0), step, p_var_step, starting)
 
     def accept(self):
         self.inputs.accept()

@@ -77,7 +77,7 @@ cdef class Sweep:
     cdef Py_ssize_t n_blocks, block_bytes
     cdef Py_ssize_t pending_column  # updated, but not yet applied to the rows
     cdef Coefficient pending
-    cdef double score_step, step
+    cdef double step
 
     def __init__(self, cnp.ndarray columns, Exchange exchange):
         cdef Block* block = &exchange.outputs.worker(0).block
@@ -99,7 +99,7 @@ cdef class Sweep:
         return <Block*> (self.blocks + k * self.block_bytes)
 
     def open(self, double step):
-        """Freeze the damped score g, and set p = Ax - vp g."""
+        """Freeze the score g, and set p = Ax - vp g."""
         cdef Py_ssize_t i, k, plane, start = 0, planes = self.outputs.planes
         cdef Block* block
         cdef double* frozen
@@ -117,10 +117,7 @@ cdef class Sweep:
                 for plane in range(planes):
                     frozen = self.outputs.new(DAMPED, plane) + start
                     z = self.outputs.old(RECEIVED, plane) + start
-                    mix(
-                        frozen, self.outputs.old(DAMPED, plane) + start,
-                        self.outputs.old(SENT, plane) + start, self.outputs.step, block.count,
-                    )
+                    copy(frozen, self.outputs.old(SENT, plane) + start, block.count)
                     for i in range(block.count):
                         block.mean[plane][i] = z[i] - block.var[i] * frozen[i]
                 start += block.count
@@ -170,11 +167,11 @@ cdef class Sweep:
         cdef const double* old_cavity = self.inputs.old(CAVITY, 0) + j
         cdef double* cavity = self.inputs.new(CAVITY, 0) + j
         cdef double* sent = self.inputs.new(SENT, 0) + j
-        cdef double step = self.step
+        cdef double step = self.step, variance_step = self.inputs.variance_step
         cdef double var = 1.0 / sums.var if sums.var > 0.0 else old_cavity[planes * stride]
         var = var if self.inputs.live[j] else VAGUE
         block.var[0] = cavity[planes * stride] = (
-            self.inputs.variance_step * var + (1.0 - self.inputs.variance_step) * old_cavity[planes * stride])
+            variance_step * var + (1.0 - variance_step) * old_cavity[planes * stride])
         for plane in range(planes):
             self.inputs.new(BLEND, plane)[j] = old[plane * stride]
             block.mean[plane][0] = cavity[plane * stride] = (
