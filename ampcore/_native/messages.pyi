@@ -1,0 +1,95 @@
+# Built once per instruction set, as messages_<set>.
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Literal, overload
+
+from numpy.typing import ArrayLike
+
+from .._validation import Array
+from .seams import Formula
+
+VAGUE_VARIANCE: float
+
+class Field(IntEnum):
+    RECEIVED = 0
+    SENT = 1
+    DAMPED = 2
+    CAVITY = 3
+    BLEND = 4
+    FIELDS = 5
+
+class Runner:
+    formula: Formula
+    size: int
+    planes: int
+    def __init__(
+        self,
+        formula: Formula,
+        size: int,
+        planes: int,
+        map_mode: bool,
+        y: Array | None,
+        workers: int,
+    ) -> None: ...
+    def propose(self) -> None: ...
+    @overload
+    def evaluate(
+        self, mean: ArrayLike, var: ArrayLike, scoring: Literal[True]
+    ) -> tuple[Array, Array, Array, Array]: ...
+    @overload
+    def evaluate(
+        self, mean: ArrayLike, var: ArrayLike, scoring: bool = False
+    ) -> tuple[Array, Array, Array, Array | None]: ...
+
+class Side(Runner):
+    extras: int
+    now: Array
+    trial: Array
+    cost: float
+    norm: float
+    change: float
+    variance: float
+    def __init__(
+        self,
+        formula: Formula,
+        border_formula: Formula,
+        planes: int,
+        map_mode: bool,
+        y: Array | None,
+        workers: int,
+        live: Array,
+        link: Array | None,
+        corner: Sequence[float],
+    ) -> None: ...
+
+class InputSide(Side): ...
+class OutputSide(Side): ...
+
+class Exchange:
+    inputs: InputSide
+    outputs: OutputSide
+    def __init__(self, inputs: InputSide, outputs: OutputSide) -> None: ...
+    def begin(
+        self, step: float, r_var_step: float, p_var_step: float, starting: bool = False
+    ) -> None: ...
+    def accept(self) -> None: ...
+
+class DensePass:
+    def __init__(
+        self, lines: Array, by_columns: bool, along: Array, across: Array, unit: float, workers: int
+    ) -> None: ...
+    def open(self, exchange: Exchange) -> None: ...
+    def run(self, worker: int, first: int, last: int) -> None: ...
+    def close(self) -> None: ...
+
+class Sweep:
+    def __init__(self, columns: Array, exchange: Exchange) -> None: ...
+    def open(self, step: float) -> None: ...
+    def run(self, order: Array) -> None: ...
+    def close(self) -> None: ...
+
+def line_moments(lines: Array, along: Array, across: Array) -> None: ...
+def send_inputs(exchanges: list[Exchange], mean: Array, var: Array) -> None: ...
+def relay_outputs(exchanges: list[Exchange], mean: Array, var: Array) -> None: ...
+def receive_inputs(exchanges: list[Exchange], mean: Array, var: Array) -> None: ...
