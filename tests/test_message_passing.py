@@ -89,7 +89,7 @@ def table_3_errors(task, family):
     """Per draw, in dB: gamp, swamp, and the genie if there is one."""
     errors = []
     for seed in range(3):
-        d = draw(task, family, TABLE_3[family], seed, n=400 if task == "1-bit" else 1000)
+        d = draw(task, family, TABLE_3[family], seed)
         fits = [solve(*d.arguments) for solve in SOLVERS]
         if task == "1-bit":
             errors.append([d.direction_db(fit.x) for fit in fits])
