@@ -5,6 +5,8 @@ complex64 or complex128. Complex entries are circular. The first five families a
 al., "Adaptive damping and mean removal for the generalized approximate message passing algorithm".
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -26,7 +28,7 @@ def gaussian(m: int, n: int, rng: Seed = None, dtype: DTypeLike = np.float64) ->
     m, n, kind = _check(m, n, dtype)
     real = np.finfo(kind).dtype
     planes = kind.itemsize // real.itemsize
-    entries = np.random.default_rng(rng).standard_normal((m, n * planes), real)  # type: ignore[call-overload]
+    entries = np.random.default_rng(rng).standard_normal((m, n * planes), real)
     entries *= (n * planes) ** -0.5
     return entries.view(kind)
 
@@ -86,7 +88,7 @@ def uniform_normalized(m: int, n: int, rng: Seed = None, dtype: DTypeLike = np.f
     return entries.astype(kind, copy=False)
 
 
-def _check(m: int, n: int, dtype: DTypeLike) -> tuple[int, int, np.dtype[np.inexact]]:
+def _check(m: int, n: int, dtype: DTypeLike) -> tuple[int, int, np.dtype[Any]]:
     kind = np.dtype(dtype)
     if kind.char not in "fdFD":
         raise TypeError(f"dtype must be float32, float64, complex64 or complex128, not {kind}")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ._models.parameters import NOISE, VARIANCE
+from ._models.parameters import NOISE, VARIANCE, Kind
 from ._validation import Array, as_float_array, as_measurements, check_finite
 
 __all__ = ["genie", "nmse", "nmse_db", "support_distance"]
@@ -63,8 +63,8 @@ def genie(A: Any, y: Any, support: Any, noise_var: Any = 0.0, signal_var: Any = 
     check_finite("y", y)
     if mask.shape not in ((n,), (n, *y.shape[1:])):
         raise ValueError(f"support must be a mask over the {n} entries, not of shape {mask.shape}")
-    noise = np.broadcast_to(np.real(NOISE.check("noise_var", noise_var)), m)
-    deviation = np.broadcast_to(np.real(VARIANCE.check("signal_var", signal_var)), n) ** 0.5
+    noise = _per_entry("noise_var", NOISE, noise_var, m)
+    deviation = _per_entry("signal_var", VARIANCE, signal_var, n) ** 0.5
     # Whiten the rows relative to the quietest, so that noise_var = 0 is the limit it should be.
     least = max(noise.min(initial=np.inf), 1e-24 * noise.max(initial=0.0))
     weights = np.sqrt(least / np.maximum(noise, least)) if least else np.ones(m)
@@ -73,13 +73,20 @@ def genie(A: Any, y: Any, support: Any, noise_var: Any = 0.0, signal_var: Any = 
     masks = np.broadcast_to(mask.reshape(n, -1), (n, signals.shape[1]))
     x = np.zeros(masks.shape, np.result_type(A, np.complex64 if y.dtype.kind == "c" else A))
     for k, kept in enumerate(masks.T):
-        size = np.count_nonzero(kept)
+        size = int(kept.sum())
         stacked = np.vstack(
             [weights[:, None] * A[:, kept] * deviation[kept], least**0.5 * np.eye(size)]
         )
         target = np.append(weights * signals[:, k], np.zeros(size))
         x[kept, k] = deviation[kept] * np.linalg.lstsq(stacked, target)[0]
     return x.reshape(n, *y.shape[1:])
+
+
+def _per_entry(name: str, kind: Kind, value: Any, size: int) -> Array:
+    values = np.asarray(kind.check(name, value))
+    if np.shape(values) not in ((), (size,)):
+        raise ValueError(f"{name} has {np.size(values)} values for {size} entries")
+    return np.broadcast_to(values, size)
 
 
 def _pair(estimate: Any, truth: Any) -> tuple[Array, Array]:

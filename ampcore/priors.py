@@ -48,7 +48,9 @@ class BernoulliGaussian(Prior):
         return np.where(rng.random(shape) < self.rate, slab, 0)
 
     def _guess(self, power: float, ratio: float) -> Self:
-        rate = _recoverable_rate(ratio) if self.rate is None else max(np.mean(self.rate), 1e-9)
+        rate = (
+            _recoverable_rate(ratio) if self.rate is None else max(float(np.mean(self.rate)), 1e-9)
+        )
         return self._with({"rate": rate, "mean": 0.0, "var": power / rate})
 
     def _power(self) -> float | None:

@@ -9,6 +9,7 @@ common_flags = [
   '-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION',
   '-DNPY_TARGET_VERSION=NPY_2_0_API_VERSION',
   '-DCYTHON_CCOMPLEX=0',
+  '-DCYTHON_INLINE=inline __attribute__((always_inline))',  # constants must reach inner loops
   '-fno-math-errno', '-fno-trapping-math', '-ffp-contract=fast',
 ]
 # Sums vectorise only if the compiler may reorder them. The formulas depend on their order.

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -19,8 +19,10 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 # Signals that iterate in step, and a bound on their number times m + n, at 250 bytes each.
-_MAX_GROUP = 128
+_MAX_GROUP = 48
 _GROUP_ENTRIES = 1 << 20
+# With a smaller matrix a signal holds the GIL for too much of its time to gain from threads.
+THREADED_ENTRIES = 1 << 17
 
 
 class Moments(NamedTuple):
@@ -98,8 +100,9 @@ class PreparedMatrix(ABC):
         """How GAMP should share out this many signals."""
         return Plan(group=max(1, min(_MAX_GROUP, _GROUP_ENTRIES // sum(self.shape))))
 
-    @contextmanager
-    def _passes(self, centring: Centring, dtype: np.dtype[Any], plan: Plan) -> Iterator[Pass]:
+    def _passes(
+        self, centring: Centring, dtype: np.dtype[Any], plan: Plan
+    ) -> AbstractContextManager[Pass]:
         """GAMP's iteration for messages of type `dtype`, here from the separate products."""
         products = self._products(centring)
         messages = _native.messages
@@ -112,4 +115,4 @@ class PreparedMatrix(ABC):
             messages.relay_outputs(exchanges, mean, var)
             messages.receive_inputs(exchanges, *products.adjoint(mean, var))
 
-        yield run
+        return nullcontext(run)

@@ -12,9 +12,8 @@ import numpy as np
 from .. import _native
 from .._threads import team, team_size
 from .._validation import Array, non_finite_error
-from .base import Moments, Pass, Plan, PreparedMatrix
+from .base import THREADED_ENTRIES, Moments, Pass, Plan, PreparedMatrix
 from .centring import Centring
-from .panels import PanelProducts
 
 if TYPE_CHECKING:
     from .._native.messages import Exchange
@@ -24,7 +23,7 @@ _CHUNK = 1 << 25
 # A second thread pays once each gets this many bytes; waking it takes about 0.1 ms.
 _BYTES_PER_THREAD = 1 << 23
 # Matrix products beat a fused pass for each signal from this many signals on.
-_MANY_SIGNALS = 12
+_MANY_SIGNALS = 8
 # The typical entries whose squares, summed, stay clear of overflow and underflow.
 _ENTRY_RANGE = {4: (1e-17, 1e16), 8: (1e-140, 1e140)}
 
@@ -85,12 +84,14 @@ class DenseMatrix(PreparedMatrix):
             f"the entries of a {self.dtype} A must be about {low:g} to {high:g} in size"
         )
 
-    def _products(self, centring: Centring) -> PanelProducts:
-        return PanelProducts(self._array, self._by_columns, centring)
+    def _products(self, centring: Centring) -> DenseProducts:
+        return DenseProducts(self._array, centring)
 
     def _plan(self, signals: int, workers: int | None) -> Plan:
         if signals >= _MANY_SIGNALS:
-            return super()._plan(signals, workers)
+            shares = signals // _MANY_SIGNALS if self._array.size >= THREADED_ENTRIES else 1
+            teams = team_size(workers, shares)
+            return Plan(min(super()._plan(signals, workers).group, -(-signals // teams)), teams)
         shares = min(self._array.nbytes // _BYTES_PER_THREAD, len(self._lines))
         return Plan(threads=team_size(workers, shares))
 
@@ -124,3 +125,27 @@ class DenseMatrix(PreparedMatrix):
                     fused.close()
 
             yield run
+
+
+class DenseProducts:
+    def __init__(self, array: Array, centring: Centring) -> None:
+        self._array, self._scale = array, 1 / centring.unit
+        self._offsets = [
+            o.astype(array.dtype) for o in (centring.row_offsets, centring.column_offsets)
+        ]
+
+    def forward(self, mean: Array, var: Array) -> tuple[Array, Array]:
+        return self._multiply(self._array.T, self._offsets[::-1], False, mean, var)
+
+    def adjoint(self, mean: Array, var: Array) -> tuple[Array, Array]:
+        return self._multiply(self._array, self._offsets, True, mean, var)
+
+    def _multiply(
+        self, array: Array, offsets: list[Array], conjugate: bool, mean: Array, var: Array
+    ) -> tuple[Array, Array]:
+        split = mean.dtype != array.dtype  # a real matrix takes each plane as a signal
+        left = np.concatenate([mean.real, mean.imag]) if split else mean
+        product, out_var = _native.messages.centred_products(
+            array, offsets[0], offsets[1], self._scale, conjugate, left, var
+        )
+        return product[: len(mean)] + 1j * product[len(mean) :] if split else product, out_var

@@ -32,6 +32,12 @@ class Model(ABC):
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, kind.check(self._label(name), value))
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        for value in state.values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and all(
             np.array_equal(value, getattr(other, name)) for name, value in vars(self).items()

@@ -10,6 +10,7 @@ from .._validation import Array
 from .seams import Formula
 
 VAGUE_VARIANCE: float
+SWEEP_PADDING: int
 
 class Field(IntEnum):
     RECEIVED = 0
@@ -89,6 +90,16 @@ class Sweep:
     def run(self, order: Array) -> None: ...
     def close(self) -> None: ...
 
+def aligned_zeros(size: int) -> Array: ...
+def centred_products(
+    matrix: Array,
+    row_offsets: Array,
+    column_offsets: Array,
+    scale: float,
+    conjugate: bool,
+    mean: Array,
+    var: Array,
+) -> tuple[Array, Array]: ...
 def line_moments(lines: Array, along: Array, across: Array) -> None: ...
 def send_inputs(exchanges: list[Exchange], mean: Array, var: Array) -> None: ...
 def relay_outputs(exchanges: list[Exchange], mean: Array, var: Array) -> None: ...

@@ -12,7 +12,7 @@ from .._matrix.centring import Centring
 from .._results import Status
 from .._validation import Array
 from .damping import AdaptiveDamping, step_control
-from .iteration import Estimate, Options, Run, Start, start_of
+from .iteration import Estimate, Options, Run, Start, relative_uncertainty
 from .length import correct_length
 from .problem import Problem, Signal
 from .snapshot import BLEND, CAVITY, DAMPED, RECEIVED, SENT, Snapshot
@@ -32,10 +32,13 @@ class Resume(NamedTuple):
 
 
 class DampedRun(Run):
+    _largest_step = 1.0  # under the default rule
+
     def __init__(
         self,
         problem: Problem,
         index: int,
+        start: Start | None,
         options: Options,
         damping: AdaptiveDamping,
         centring: Centring,
@@ -43,18 +46,17 @@ class DampedRun(Run):
         threads: int = 1,
         border_in_products: bool = False,
     ) -> None:
-        start = start_of(options.start, index)
         super().__init__(Signal(problem, index, centring.unit, start and start.models), options)
         self.centring, self.solver = centring, solver
         self.exchange = _connect(self.signal, centring, threads, border_in_products)
         self.inputs, self.outputs = self.exchange.inputs, self.exchange.outputs
-        self.control = step_control(
-            damping, int(centring.live_rows.sum() + centring.live_columns.sum())
-        )
+        entries = int(centring.live_rows.sum() + centring.live_columns.sum())
+        self.control = step_control(damping, entries, self._largest_step)
         self.default_rule = damping.window is None
         self._best: Snapshot | None = None  # None while the accepted state is the best
         self._best_cost = self._first_cost = math.inf
         self._variance = 0.0
+        self._is_warm = start is not None
         self._seed(start)
         self.exchange.begin(1.0, 1.0, 1.0, True)
 
@@ -95,7 +97,7 @@ class DampedRun(Run):
         self.exchange.accept()
         self._first_cost = self.outputs.cost
         # The divergence of a warm start from the prior is not known, so it never counts as best.
-        if self.options.start is None:
+        if not self._is_warm:
             self._best_cost = self._first_cost
 
     def begin_trial(self) -> None:
@@ -112,7 +114,8 @@ class DampedRun(Run):
         change = self._change(step)
         if not math.isfinite(change):
             cost = math.inf
-        accepted = self.control.accepts(cost, self._undamped(math.sqrt(inputs.change), step))
+        move = self._undamped(math.sqrt(inputs.change), step) if inputs.norm else change
+        accepted = self.control.accepts(cost, move)
         if accepted:
             self._accept(cost, self.control.credited(change, step), step)
         elif self.control.step == step:
@@ -126,8 +129,8 @@ class DampedRun(Run):
         elif self._best is None:
             self._best = Snapshot(*(part.copy() for part in self._snapshot()))
         self.exchange.accept()
+        uncertainty = relative_uncertainty(inputs.norm, inputs.variance, self._variance, step)
         self._variance = inputs.variance
-        uncertainty = math.sqrt(inputs.variance / inputs.norm) if inputs.norm else 1.0
         if change <= self.tolerance(uncertainty):
             self.status = Status.CONVERGED
         elif cost - self._best_cost > _BLOW_UP * (abs(self._first_cost) + inputs.size):
@@ -148,7 +151,7 @@ class DampedRun(Run):
 
     def _change(self, step: float) -> float:
         inputs, outputs = self.inputs, self.outputs
-        power = inputs.norm + inputs.variance
+        power = (inputs.norm or self.signal.x_power) + inputs.variance
         variance_change = abs(inputs.variance - self._variance) / (step * power) if power else 0.0
         # While the estimate is exactly zero only the score shows whether the run is moving.
         side = inputs if inputs.norm else outputs

@@ -7,8 +7,7 @@ from typing import Any
 
 from .._validation import check_integer, check_number
 
-# The default rule's constants, set on the problems of tests/problems.py, whose iteration counts
-# change little when any of them is halved or doubled.
+# The default rule's constants, chosen by iteration counts on the problems of tests/problems.py.
 _WINDOW = 3  # accepted steps that a trial is compared with
 _FLAT_COST = 1e-6  # per entry of x and y: a smaller difference in cost says nothing about a step
 _STEADY = 1.05  # a move that grows by less than this is no instability, even if it is uphill
@@ -16,6 +15,9 @@ _DRIFT = 0.1  # where the cost is flat, a heavily damped move may grow by this f
 _BELOW_FAILURE = 0.8  # the step stays under this fraction of one that failed,
 _FORGIVE = 1.02  # and that ceiling rises by this factor with each success
 _STREAK = 2  # further failures in a row are due to the present point, not to the step size
+_PATIENCE = 15  # undamped iterations without a new low in cost or move that show a cycle;
+_CALM = 0.7  # each time, the largest step shrinks by this for good,
+_CALMEST = 0.2  # down to this
 # The paper stops on the damped change. A step counts as at least this, or it could fake the end.
 _LEAST_CREDIT = 0.1
 
@@ -69,11 +71,12 @@ def as_damping(damping: Any) -> AdaptiveDamping:
 class StepControl:
     """Lines (R13) and (R16) to (R18) of the algorithm."""
 
-    def __init__(self, damping: AdaptiveDamping, memory: int) -> None:
+    def __init__(self, damping: AdaptiveDamping, memory: int, costs: list[float]) -> None:
         self._damping = damping
-        self._costs: deque[float] = deque(maxlen=min(memory, 1 << 30))
+        self._costs: deque[float] = deque(costs, maxlen=min(memory, 1 << 30))
         self._ceiling = damping.max_step
         self.step = 1.0  # the first iteration has nothing to be mixed with
+        self.calm = 1.0  # falls when the run is caught in a cycle
 
     def accepts(self, cost: float, move: float) -> bool:
         """Judge the step that was just tried, and choose the next. `move` is undamped."""
@@ -93,6 +96,10 @@ class StepControl:
         adapts = self._damping.min_step < self._damping.max_step
         return change * max(step, _LEAST_CREDIT) if adapts else change
 
+    def is_stuck(self) -> bool:
+        """Whether the rule has run out of remedies."""
+        return False
+
     def _improves(self, cost: float, move: float) -> bool:
         return cost <= max(self._costs)
 
@@ -102,14 +109,20 @@ class StepControl:
 
 
 class DefaultStepControl(StepControl):
-    def __init__(self, damping: AdaptiveDamping, entries: int) -> None:
-        super().__init__(damping, _WINDOW)
+    def __init__(self, damping: AdaptiveDamping, entries: int, largest: float) -> None:
+        super().__init__(damping, _WINDOW, [])
         self._moves: deque[float] = deque(maxlen=_WINDOW)
         self._flat = _FLAT_COST * entries
-        self._failures = 0
+        self._failures = self._at_least_step = 0
+        self._largest = self._ceiling = max(min(largest, damping.max_step), damping.min_step)
+        self._least_cost = self._least_move = math.inf
+        self._idle = 0.0
 
     def credited(self, change: float, step: float) -> float:
         return change
+
+    def is_stuck(self) -> bool:
+        return self.calm <= _CALMEST or self._at_least_step > _PATIENCE
 
     def _improves(self, cost: float, move: float) -> bool:
         rise = cost - max(self._costs)
@@ -121,13 +134,28 @@ class DefaultStepControl(StepControl):
         if passed:
             self._costs.append(cost)
             self._moves.append(move)
-            self._ceiling = min(self._damping.max_step, self._ceiling * _FORGIVE)
+            largest = max(self._largest * self.calm, self._damping.min_step)
+            self._ceiling = min(largest, self._ceiling * _FORGIVE)
+            self._break_cycles(cost, move)
         elif self._failures < _STREAK:
             self._ceiling = max(self._damping.min_step, self.step * _BELOW_FAILURE)
+        self._at_least_step += self.step <= self._damping.min_step < self._largest
         self._failures = 0 if passed else self._failures + 1
 
+    def _break_cycles(self, cost: float, move: float) -> None:
+        """An oscillation that grows slowly, or not at all, passes every test of one step."""
+        self._idle += self.step
+        if cost < self._least_cost - self._flat:
+            self._least_cost, self._idle = cost, 0.0
+        if move < self._least_move / _STEADY:
+            self._least_move, self._idle = move, 0.0
+        if self._idle > _PATIENCE:
+            self.calm, self._idle = max(self.calm * _CALM, _CALMEST), 0.0
+            self._least_cost, self._least_move = cost, move
 
-def step_control(damping: AdaptiveDamping, entries: int) -> StepControl:
+
+def step_control(damping: AdaptiveDamping, entries: int, largest: float) -> StepControl:
+    """`largest` is the most that the solver takes under the default rule."""
     if damping.window is None:
-        return DefaultStepControl(damping, entries)
-    return StepControl(damping, damping.window + 1)
+        return DefaultStepControl(damping, entries, largest)
+    return StepControl(damping, damping.window + 1, [math.inf])  # line (I3)

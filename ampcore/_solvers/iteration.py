@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -20,6 +21,8 @@ from .problem import Problem, Signal
 
 # By default a run ends when a step is this fraction of the estimate's own uncertainty.
 _OF_UNCERTAINTY = 3e-3
+# The uncertainty is believed once it falls by less than this fraction in an undamped step.
+_SETTLED = 0.1
 # The default relative change for a mode, whose `var` is no uncertainty.
 _MAP_TOLERANCE = 1e-8
 # No tolerance is finer than this many rounding errors.
@@ -69,6 +72,8 @@ def start_of(result: Result | None, index: int) -> Start | None:
     x = result.x.reshape(len(result.x), -1)[:, index]
     if not isinstance(result, Fit):
         return Start(x)
+    prior: Any
+    channel: Any
     prior, channel = (
         m[index] if isinstance(m, tuple) else m for m in (result.prior, result.channel)
     )
@@ -89,6 +94,13 @@ class Estimate(NamedTuple):
     history: History
     solver: str
     resume: Any = None
+
+
+def relative_uncertainty(norm: float, variance: float, last_variance: float, step: float) -> float:
+    """The estimate's relative error by its own account; 0 while that account is still falling."""
+    if not norm:
+        return 1.0
+    return (variance / norm) ** 0.5 if last_variance <= variance * (1 + _SETTLED * step) else 0.0
 
 
 class Run(ABC):
@@ -125,13 +137,23 @@ RunType = TypeVar("RunType", bound=Run)
 
 
 @dataclass
-class Driver(Generic[RunType]):
+class Stepper(Generic[RunType]):
+    """A solver at work on one group of signals."""
+
+    begin: Callable[[Sequence[int], Sequence[Start | None]], list[RunType]]  # set up these signals
+    iterate: Callable[[list[RunType]], None]  # take each run through one iteration
+
+
+Method = Callable[[], AbstractContextManager[Stepper[Any]]]
+
+
+@dataclass
+class Driver:
     """Takes every signal of a problem to its end."""
 
     problem: Problem
     options: Options
-    begin: Callable[[Sequence[int]], list[RunType]]  # set up these signals
-    iterate: Callable[[list[RunType]], None]  # take each run through one iteration
+    method: Method
     solver: str
     cancelled: bool = False
 
@@ -157,9 +179,9 @@ class Driver(Generic[RunType]):
                             group = groups.pop()
                         except IndexError:
                             return
-                        estimates.update(
-                            zip(group, self._solve_group(group, advance), strict=False)
-                        )
+                        with self.method() as stepper:
+                            found = self._solve_group(stepper, group, advance)
+                        estimates.update(zip(group, found, strict=False))
                 except BaseException:
                     self.cancelled = True
                     raise
@@ -170,15 +192,15 @@ class Driver(Generic[RunType]):
                 self.cancelled = True
         return [estimates[index] for index in range(count)]
 
-    def _solve_group(self, group: range, advance: Advance) -> list[Estimate]:
+    def _solve_group(self, stepper: Stepper[Any], group: range, advance: Advance) -> list[Estimate]:
         alone = len(self.problem.measurements) == 1
         per_iteration, per_signal = (advance, stand_still) if alone else (stand_still, advance)
-        runs = self.begin(group)
+        runs = stepper.begin(group, [start_of(self.options.start, index) for index in group])
         active = [run for run in runs if run.status is None]
         while active:
             if self.cancelled:
                 return []
-            self.iterate(active)
+            stepper.iterate(active)
             per_iteration(1)
             callback = self.options.callback
             if callback is not None:

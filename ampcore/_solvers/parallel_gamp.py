@@ -1,21 +1,19 @@
 """GAMP with adaptive damping and mean removal."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, Literal
 
-from .._matrix.centring import centre
+from .._matrix.base import Plan
+from .._matrix.centring import Centring, centre
 from .._models.base import Channel, Prior
 from .._results import Fit, Result
 from .._validation import check_flag
 from .damped_run import DampedRun
 from .damping import DEFAULT_DAMPING, AdaptiveDamping, as_damping
-from .iteration import Driver, Estimate, Options, conclude
+from .iteration import Driver, Options, Start, Stepper, conclude
 from .problem import Problem
-
-_ADVICE = (
-    "Try the default damping and remove_mean=True, a larger max_iter, or models that are closer "
-    "to the data."
-)
 
 
 def gamp(
@@ -95,23 +93,28 @@ def gamp(
     problem = Problem(A, y, prior, channel, mode == "map")
     options = Options(max_iter, tol, start, callback, workers, progress)
     options.check(problem)
-    estimates = run_gamp(
-        problem, options, as_damping(damping), check_flag("remove_mean", remove_mean)
+    rule = as_damping(damping)
+    centring = centre(problem.matrix, check_flag("remove_mean", remove_mean), rule.window is None)
+    plan = problem.matrix._plan(len(problem.measurements), workers)
+    method = partial(parallel_updates, problem, options, rule, centring, plan)
+    return conclude(
+        problem,
+        Driver(problem, options, method, "gamp").solve(plan),
+        "gamp",
+        advice(rule, remove_mean),
     )
-    return conclude(problem, estimates, "gamp", _ADVICE)
 
 
-def run_gamp(
-    problem: Problem, options: Options, damping: AdaptiveDamping, remove_mean: bool
-) -> list[Estimate]:
-    centring = centre(problem.matrix, remove_mean, unless_harmful=damping.window is None)
-    plan = problem.matrix._plan(len(problem.measurements), options.workers)
+@contextmanager
+def parallel_updates(
+    problem: Problem, options: Options, damping: AdaptiveDamping, centring: Centring, plan: Plan
+) -> Iterator[Stepper[DampedRun]]:
     with problem.matrix._passes(centring, problem.dtype, plan) as run_pass:
 
-        def begin(indices: Sequence[int]) -> list[DampedRun]:
+        def begin(indices: Sequence[int], starts: Sequence[Start | None]) -> list[DampedRun]:
             runs = [
-                DampedRun(problem, index, options, damping, centring, "gamp", plan.threads)
-                for index in indices
+                DampedRun(problem, index, start, options, damping, centring, "gamp", plan.threads)
+                for index, start in zip(indices, starts, strict=True)
             ]
             run_pass([run.exchange for run in runs])
             for run in runs:
@@ -125,4 +128,10 @@ def run_gamp(
             for run in runs:
                 run.end_trial()
 
-        return Driver(problem, options, begin, iterate, "gamp").solve(plan)
+        yield Stepper(begin, iterate)
+
+
+def advice(damping: AdaptiveDamping, remove_mean: bool) -> str:
+    untried = "" if damping == DEFAULT_DAMPING else "the default damping, "
+    untried += "" if remove_mean else "remove_mean=True, "
+    return f"Try {untried}a larger max_iter, or models that are closer to the data."

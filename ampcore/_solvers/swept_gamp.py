@@ -1,12 +1,14 @@
 """SwAMP: GAMP's updates, one coefficient at a time."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .. import _native
-from .._matrix.base import Plan
+from .._matrix.base import THREADED_ENTRIES, Plan
 from .._matrix.centring import Centring, centre
 from .._models.base import Channel, Prior, Seed
 from .._results import Fit, Result
@@ -14,14 +16,15 @@ from .._threads import team_size
 from .._validation import Array, check_flag
 from .damped_run import DampedRun
 from .damping import DEFAULT_DAMPING, AdaptiveDamping, as_damping
-from .iteration import Driver, Options, conclude
+from .iteration import Driver, Method, Options, Start, Stepper, conclude
+from .parallel_gamp import advice, parallel_updates
 from .problem import Problem
+from .relay import Handover, Relay, relay
 
-_ADVICE = "Try the default damping and remove_mean=True, a larger max_iter, or gamp."
 # Channel evaluations between checks for Ctrl-C: at most about 0.05 s.
 _CHUNK = 1 << 21
-# A sweep over fewer entries holds the GIL for too much of its time to gain from threads.
-_THREADED_ENTRIES = 1 << 16
+# The score's step is at most this many times that of x.
+_SCORE_LEAD = 4.0
 
 
 def swamp(
@@ -44,7 +47,8 @@ def swamp(
 
     It reaches the same answer as `gamp`, but updates one entry at a time, in random order, which
     is more stable on correlated matrices. A sweep evaluates the channel once per entry of `A`, and
-    the solver keeps one reordered copy of `A`.
+    the solver keeps one reordered copy of `A`. If the default damping rule cannot settle the
+    sweeps, the signal is solved by `gamp`'s updates instead, and ``fit.solver`` says so.
 
     Parameters
     ----------
@@ -75,15 +79,18 @@ def swamp(
     rule, matrix = as_damping(damping), problem.matrix
     centring = centre(matrix, check_flag("remove_mean", remove_mean), rule.window is None)
     try:
-        seed = np.random.default_rng(rng).integers(1 << 63)
+        seed = int(np.random.default_rng(rng).integers(1 << 63))
     except (TypeError, ValueError) as error:
         raise type(error)(f"rng must be a seed or a Generator, not {rng!r}") from error
     columns = matrix._derived(
         ("columns", bool(centring.corner)), lambda: _bordered_columns(matrix._dense(), centring)
     )
 
-    def begin(indices: Sequence[int]) -> list[SweptRun]:
-        return [SweptRun(problem, k, options, rule, centring, columns, seed) for k in indices]
+    def begin(indices: Sequence[int], starts: Sequence[Start | None]) -> list[SweptRun]:
+        return [
+            SweptRun(problem, index, start, options, rule, centring, columns, seed)
+            for index, start in zip(indices, starts, strict=True)
+        ]
 
     def iterate(runs: list[SweptRun]) -> None:
         for run in runs:
@@ -91,17 +98,33 @@ def swamp(
             run.sweep()
             run.end_trial()
 
-    shares = len(problem.measurements) if columns.size >= _THREADED_ENTRIES else 1
-    plan = Plan(teams=team_size(workers, shares))
-    estimates = Driver(problem, options, begin, iterate, "swamp").solve(plan)
-    return conclude(problem, estimates, "swamp", _ADVICE)
+    methods: dict[str, Method] = {
+        "swamp": lambda: nullcontext(Stepper(begin, iterate)),
+        "gamp": partial(parallel_updates, problem, options, rule, centring, Plan()),
+    }
+    shares = len(problem.measurements) if columns.size >= THREADED_ENTRIES else 1
+    driver = Driver(problem, options, relay(methods, "swamp", lambda: _unless_stuck), "swamp")
+    estimates = driver.solve(Plan(teams=team_size(workers, shares)))
+    return conclude(problem, estimates, "swamp", advice(rule, remove_mean))
+
+
+def _unless_stuck(relay: Relay) -> Handover | None:
+    """Some sweeps circle however they are damped, as when m = 1 and one column takes all."""
+    run = relay.run
+    if isinstance(run, SweptRun) and run.status is None and run.control.is_stuck():
+        return Handover("gamp")
+    return None
 
 
 class SweptRun(DampedRun):
+    # Undamped, the variances fall faster than the error, and the sweeps oscillate.
+    _largest_step = 0.75
+
     def __init__(
         self,
         problem: Problem,
         index: int,
+        start: Start | None,
         options: Options,
         damping: AdaptiveDamping,
         centring: Centring,
@@ -109,7 +132,7 @@ class SweptRun(DampedRun):
         seed: int,
     ) -> None:
         super().__init__(
-            problem, index, options, damping, centring, "swamp", border_in_products=True
+            problem, index, start, options, damping, centring, "swamp", border_in_products=True
         )
         self._sweep = _native.messages.Sweep(columns, self.exchange)
         # Every signal draws the same orders, so its answer does not depend on its batch.
@@ -120,9 +143,13 @@ class SweptRun(DampedRun):
         self.started()
 
     def begin_trial(self) -> None:
-        # Only r and vr are damped: a damped score no longer cancels the sweep's own echo.
+        # A damped score no longer cancels the sweep's echo. But an undamped one oscillates if x
+        # can hardly follow it, so it is damped in a cycle and at small steps.
         step = self.control.step
-        self.exchange.begin(1.0, step**2 if self.default_rule else step, 1.0)
+        if self.default_rule:
+            self.exchange.begin(min(self.control.calm**0.5, _SCORE_LEAD * step), step**2, 1.0)
+        else:
+            self.exchange.begin(min(1.0, _SCORE_LEAD * step), step, 1.0)
 
     def _undamped(self, change: float, step: float) -> float:
         return change / step
@@ -138,7 +165,11 @@ class SweptRun(DampedRun):
 def _bordered_columns(array: Array, centring: Centring) -> Array:
     """The centred matrix and its border in the solvers' units, one column per row."""
     (m, n), extras, dtype = array.shape, len(centring.corner), array.dtype
-    columns = np.empty((n + extras, m + extras), dtype)
+    messages = _native.messages
+    stride = (m + extras + messages.SWEEP_PADDING + 15) // 16 * 16  # whole cache lines
+    memory = messages.aligned_zeros((n + extras) * stride * dtype.itemsize)
+    padded = memory.view(dtype).reshape(-1, stride)
+    columns = padded[:, : m + extras]
     row_offsets = centring.row_offsets.astype(dtype)
     scales = (centring.live_rows[:m] / centring.unit).astype(array.real.dtype)
     width = max((1 << 15) // m, 16)  # transposing is fastest in pieces that stay in cache
@@ -152,4 +183,4 @@ def _bordered_columns(array: Array, centring: Centring) -> Array:
         columns[:n, m:] = centring.border_rows.T
         columns[n:, :m] = centring.border_columns
         columns[n:, m:] = np.diag(centring.corner)
-    return columns
+    return padded

@@ -1,32 +1,28 @@
 cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
 from cython cimport floating
 from libc.math cimport fabs
 from libc.string cimport memcpy, memset
 
 from ampcore._native.seams cimport BLOCK, MAX_PARAMETERS, Block, Formula, load_parameters
+from simd cimport (
+    CACHE_LINE, VECTOR_BYTES, VECTOR_REGISTERS, lane_sum, prefetch, round_up, splat, vdouble,
+    vector, vfloat,
+)
 
 import numpy as np
 
 cnp.import_array()
 
-cdef extern from * nogil:
-    void prefetch "__builtin_prefetch"(const void* address, int write, int locality)
-
-cdef enum:
-    CACHE_LINE = 64
-
 # The drivers work in units where x and y are of order one.
 cdef double TINY = 1e-60  # the least variance
 cdef double VAGUE = 1e24  # the variance of a message that says nothing
 VAGUE_VARIANCE = VAGUE
+cdef double LEAST_FLOAT = 1e-20  # smaller messages make subnormal float32 products, which are slow
 
 
 cdef inline void* data(cnp.ndarray array) noexcept:
     return cnp.PyArray_DATA(array)
-
-
-cdef inline Py_ssize_t round_up(Py_ssize_t value, Py_ssize_t multiple) noexcept nogil:
-    return (value + multiple - 1) // multiple * multiple
 
 
 cdef cnp.ndarray aligned_bytes(Py_ssize_t size):
@@ -36,7 +32,7 @@ cdef cnp.ndarray aligned_bytes(Py_ssize_t size):
     return memory[skip:skip + size]
 
 
-cdef cnp.ndarray aligned_zeros(Py_ssize_t size):
+cpdef cnp.ndarray aligned_zeros(Py_ssize_t size):
     cdef cnp.ndarray memory = aligned_bytes(size)
     memset(data(memory), 0, size)
     return memory

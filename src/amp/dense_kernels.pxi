@@ -1,75 +1,75 @@
-# The inner loops of the fused pass. Each takes dot products with a few `fresh` lines, which come
-# from memory, while it adds a few `used` ones, which are in cache, to the return products.
-# Entries are centred and squared in registers.
+# The inner loops of the fused pass, over a group of lines. Entries are centred and squared in
+# registers. A complex line is read as a real one of twice the length.
+#
+# Each loop also fetches half of the lines of a group that is `ahead` bytes on, so that memory is
+# busy all the time. `planes` and `fetching` must be constants, which the compiler then unrolls.
 
 cdef enum:
-    GROUP = 4  # real lines per loop
-    COMPLEX_GROUP = 2
-    MAX_TILE = 64
+    MAX_GROUP = 8
 
-# Rows of the per-entry vectors, and of the per-line values of a tile.
+# Rows of the vectors that run along the lines. The sums are repeated for each worker.
 cdef enum:
-    MEAN_RE, MEAN_IM, VARIANCE, CENTRE_RE, CENTRE_IM, ROWS
+    MEAN, SECOND_MEAN, VARIANCE, SUMS = 3, CENTRE = 3, FIRST_SUMS = 4
 
 
-cdef inline void real_group(
-    const floating** fresh, const floating** used, const floating* centre,
-    const floating* mean, const floating* var,
-    floating* restrict out_mean, floating* restrict out_var,
-    floating* restrict fresh_tile, const floating* used_tile, int plane, Py_ssize_t length,
+cdef inline Py_ssize_t group_size(int planes) noexcept nogil:
+    return VECTOR_REGISTERS // (4 * planes)
+
+
+cdef inline void take_dots(
+    const vector** lines, const vector* centres, const vector* along, Py_ssize_t length,
+    double* dots, Py_ssize_t dots_stride, int planes, bint fetching, Py_ssize_t ahead,
 ) noexcept nogil:
-    cdef Py_ssize_t i, k
-    cdef floating dots[GROUP]
-    cdef floating squares[GROUP]
-    cdef floating t, added_mean, added_var
-    for k in range(GROUP):
-        dots[k] = squares[k] = 0
+    """dots[row, k] = along[row] @ line k, which is squared for the row VARIANCE."""
+    cdef Py_ssize_t i, k, group = group_size(planes)
+    cdef vector first[MAX_GROUP]
+    cdef vector second[MAX_GROUP]
+    cdef vector squares[MAX_GROUP]
+    cdef vector entry
+    for k in range(group):
+        splat(&entry, 0.0)
+        first[k] = second[k] = squares[k] = entry
     for i in range(length):
-        added_mean, added_var = out_mean[i], out_var[i]
-        for k in range(GROUP):
-            t = fresh[k][i] - centre[i] - fresh_tile[CENTRE_RE * MAX_TILE + k]
-            dots[k] += t * mean[i]
-            squares[k] += t * t * var[i]
-            t = used[k][i] - centre[i] - used_tile[CENTRE_RE * MAX_TILE + k]
-            added_mean += t * used_tile[plane * MAX_TILE + k]
-            added_var += t * t * used_tile[VARIANCE * MAX_TILE + k]
-        out_mean[i], out_var[i] = added_mean, added_var
-    for k in range(GROUP):
-        fresh_tile[plane * MAX_TILE + k] = dots[k]
-        fresh_tile[VARIANCE * MAX_TILE + k] = squares[k]
+        for k in range(group):
+            if fetching and k < group // 2:
+                prefetch(<char*> &lines[k][i] + ahead, 0, 2)
+            entry = lines[k][i] - along[CENTRE * length + i] - centres[k]
+            first[k] += entry * along[i]
+            if planes == 2:
+                second[k] += entry * along[SECOND_MEAN * length + i]
+            squares[k] += entry * entry * along[VARIANCE * length + i]
+    for k in range(group):
+        dots[k] = lane_sum(first[k])
+        if planes == 2:
+            dots[dots_stride + k] = lane_sum(second[k])
+        dots[planes * dots_stride + k] = lane_sum(squares[k])
 
 
-cdef inline void complex_group(
-    const floating** fresh, const floating** used, const floating* vectors, Py_ssize_t stride,
-    floating* restrict out_re, floating* restrict out_im, floating* restrict out_var,
-    floating* restrict fresh_tile, const floating* used_tile, Py_ssize_t length,
+cdef inline void add_lines(
+    const vector** lines, const vector* centres, const vector* centre, Py_ssize_t length,
+    const double* weights, Py_ssize_t weights_stride, vector* restrict sums, int planes,
+    bint fetching, Py_ssize_t ahead,
 ) noexcept nogil:
-    cdef Py_ssize_t i, k
-    cdef floating dots_re[COMPLEX_GROUP]
-    cdef floating dots_im[COMPLEX_GROUP]
-    cdef floating squares[COMPLEX_GROUP]
-    cdef floating re, im, added_re, added_im, added_var
-    cdef const floating* centre_re = vectors + CENTRE_RE * stride
-    cdef const floating* centre_im = vectors + CENTRE_IM * stride
-    cdef const floating* mean_im = vectors + MEAN_IM * stride
-    cdef const floating* var = vectors + VARIANCE * stride
-    for k in range(COMPLEX_GROUP):
-        dots_re[k] = dots_im[k] = squares[k] = 0
+    """sums[row] += weights[row] @ lines, which are squared for the row VARIANCE."""
+    cdef Py_ssize_t i, k, group = group_size(planes)
+    cdef vector first[MAX_GROUP]
+    cdef vector second[MAX_GROUP]
+    cdef vector variances[MAX_GROUP]
+    cdef vector entry, first_sum, second_sum, square_sum
+    for k in range(group):
+        splat(&first[k], weights[k])
+        splat(&second[k], weights[weights_stride + k])
+        splat(&variances[k], weights[planes * weights_stride + k])
     for i in range(length):
-        added_re, added_im, added_var = out_re[i], out_im[i], out_var[i]
-        for k in range(COMPLEX_GROUP):
-            re = fresh[k][2 * i] - centre_re[i] - fresh_tile[CENTRE_RE * MAX_TILE + k]
-            im = fresh[k][2 * i + 1] - centre_im[i] - fresh_tile[CENTRE_IM * MAX_TILE + k]
-            dots_re[k] += re * vectors[i] - im * mean_im[i]
-            dots_im[k] += re * mean_im[i] + im * vectors[i]
-            squares[k] += (re * re + im * im) * var[i]
-            re = used[k][2 * i] - centre_re[i] - used_tile[CENTRE_RE * MAX_TILE + k]
-            im = used[k][2 * i + 1] - centre_im[i] - used_tile[CENTRE_IM * MAX_TILE + k]
-            added_re += re * used_tile[k] - im * used_tile[MEAN_IM * MAX_TILE + k]
-            added_im += re * used_tile[MEAN_IM * MAX_TILE + k] + im * used_tile[k]
-            added_var += (re * re + im * im) * used_tile[VARIANCE * MAX_TILE + k]
-        out_re[i], out_im[i], out_var[i] = added_re, added_im, added_var
-    for k in range(COMPLEX_GROUP):
-        fresh_tile[k] = dots_re[k]
-        fresh_tile[MEAN_IM * MAX_TILE + k] = dots_im[k]
-        fresh_tile[VARIANCE * MAX_TILE + k] = squares[k]
+        first_sum, square_sum = sums[i], sums[VARIANCE * length + i]
+        second_sum = sums[SECOND_MEAN * length + i]
+        for k in range(group):
+            if fetching and k >= group // 2:
+                prefetch(<char*> &lines[k][i] + ahead, 0, 2)
+            entry = lines[k][i] - centre[i] - centres[k]
+            first_sum += entry * first[k]
+            second_sum += entry * second[k]
+            square_sum += entry * entry * variances[k]
+        sums[i], sums[VARIANCE * length + i] = first_sum, square_sum
+        if planes == 2:
+            sums[SECOND_MEAN * length + i] = second_sum

@@ -1,8 +1,7 @@
-cdef Py_ssize_t TILE_BYTES = 1 << 17
-
-def tune(a):
-    global TILE_BYTES
-    TILE_BYTES = a
+cdef enum:
+    MAX_TILE = 64  # lines
+    TILE_BYTES = 1 << 17  # the same speed from 2^15 to 2^18, with 1 MB of second-level cache
+    CACHED_BYTES = 1 << 24  # prefetching slows a smaller matrix by 15%
 
 
 cdef class DensePass:
@@ -15,12 +14,12 @@ cdef class DensePass:
     The matrix used is (lines[k, i] - across[k] - along[i]) / unit.
     """
 
-    cdef cnp.ndarray lines, across, memory
-    cdef Py_ssize_t count, length, stride
+    cdef cnp.ndarray lines, last_lines, across, memory
+    cdef Py_ssize_t count, length, line_bytes, n_vectors, n_safe
     cdef bint by_columns, is_complex, single
     cdef double unit
     cdef int n_workers
-    cdef char* vectors  # ROWS rows, then four for each worker: three sums and a spare
+    cdef char* rows
     cdef Exchange exchange
     cdef Side line_side, vector_side
 
@@ -28,14 +27,18 @@ cdef class DensePass:
         self.lines, self.by_columns, self.unit, self.n_workers = lines, by_columns, unit, workers
         self.count, self.length = lines.shape[0], lines.shape[1]
         self.is_complex = cnp.PyArray_ISCOMPLEX(lines)
-        real = np.finfo(lines.dtype).dtype
-        self.single = real.itemsize == sizeof(float)
-        self.stride = round_up(self.length, CACHE_LINE // real.itemsize)
-        self.memory = aligned_zeros((ROWS + 4 * workers) * self.stride * real.itemsize)
-        self.vectors = <char*> data(self.memory)
-        rows = self.memory.view(real).reshape(-1, self.stride)
-        rows[CENTRE_RE, :self.length], rows[CENTRE_IM, :self.length] = along.real, along.imag
-        self.across = np.array([across.real, across.imag], real)
+        self.single = lines.itemsize == (1 + self.is_complex) * sizeof(float)
+        self.line_bytes = self.length * lines.itemsize
+        self.n_vectors = round_up(self.line_bytes, VECTOR_BYTES) // VECTOR_BYTES
+        self.memory = aligned_zeros((FIRST_SUMS + SUMS * workers) * self.n_vectors * VECTOR_BYTES)
+        self.rows = <char*> data(self.memory)
+        self.memory.view(lines.dtype).reshape(FIRST_SUMS + SUMS * workers, -1)[
+            CENTRE, :self.length] = along
+        self.across = np.array(across, lines.dtype)
+        # A line's last vector reaches into the lines after it, with zero weight. Those that would
+        # reach past the matrix are read from a padded copy.
+        self.n_safe = max(self.count - 1 - VECTOR_BYTES // self.line_bytes, 0)
+        self.last_lines = np.append(lines[self.n_safe:], np.zeros(VECTOR_BYTES, lines.dtype))
 
     def open(self, Exchange exchange):
         self.exchange = exchange
@@ -45,24 +48,24 @@ cdef class DensePass:
             if not self.by_columns:
                 exchange.update_inputs()
             if self.single:
-                load_vectors(self, <float*> self.vectors)
+                load_vectors(self, <float*> self.rows)
             else:
-                load_vectors(self, <double*> self.vectors)
+                load_vectors(self, <double*> self.rows)
 
     def run(self, int worker, Py_ssize_t first, Py_ssize_t last):
         """Work through some lines. Different workers may run at once."""
         with nogil:
             if self.single:
-                run_tiles(self, <float*> self.vectors, worker, first, last)
+                run_tiles[vfloat](self, <vfloat*> self.rows, worker, first, last)
             else:
-                run_tiles(self, <double*> self.vectors, worker, first, last)
+                run_tiles[vdouble](self, <vdouble*> self.rows, worker, first, last)
 
     def close(self):
         with nogil:
             if self.single:
-                store_sums(self, <float*> self.vectors)
+                store_sums(self, <float*> self.rows)
             else:
-                store_sums(self, <double*> self.vectors)
+                store_sums(self, <double*> self.rows)
             if self.by_columns:
                 self.exchange.inputs.close()
                 self.exchange.update_outputs()
@@ -82,89 +85,132 @@ cdef class DensePass:
     cdef inline Py_ssize_t slot(self, Py_ssize_t row) noexcept nogil:
         return VARIANCE if row == self.line_side.planes else row
 
+    cdef inline const char* line(self, Py_ssize_t k) noexcept nogil:
+        if k < self.n_safe:
+            return self.lines.data + k * self.line_bytes
+        return self.last_lines.data + (k - self.n_safe) * self.line_bytes
 
-cdef void load_vectors(DensePass self, floating* vectors) noexcept nogil:
-    cdef Py_ssize_t row
+
+cdef void load_vectors(DensePass self, floating* rows) noexcept nogil:
+    cdef Py_ssize_t i, row, stride = self.n_vectors * (VECTOR_BYTES // sizeof(floating))
+    cdef floating* target
+    cdef const double* source
+    cdef double factor
     for row in range(self.line_side.planes + 1):
-        pack(
-            vectors + self.slot(row) * self.stride, 1,
-            self.line_side.source + row * self.vector_side.stride, self.vector_side.live,
-            self.factor(row, self.by_columns, False), self.length,
-        )
-    memset(vectors + ROWS * self.stride, 0, 4 * self.n_workers * self.stride * sizeof(floating))
+        target, factor = rows + self.slot(row) * stride, self.factor(row, self.by_columns, False)
+        source = self.line_side.source + row * self.vector_side.stride
+        if self.is_complex:
+            pack(target, 2, source, self.vector_side.live, factor, self.length)
+        else:
+            pack(target, 1, source, self.vector_side.live, factor, self.length)
+    if self.is_complex:
+        # (a + ib)(u + iv) = (a, b) . (u, -v) + i (a, b) . (v, u)
+        for i in range(self.length):
+            rows[2 * i + 1] = -rows[stride + 2 * i]
+            rows[stride + 2 * i + 1] = rows[2 * i]
+            rows[VARIANCE * stride + 2 * i + 1] = rows[VARIANCE * stride + 2 * i]
+    memset(rows + FIRST_SUMS * stride, 0, SUMS * self.n_workers * stride * sizeof(floating))
 
 
-cdef void store_sums(DensePass self, floating* vectors) noexcept nogil:
-    cdef Py_ssize_t i, row, worker
-    cdef floating* sums
+cdef void store_sums(DensePass self, floating* rows) noexcept nogil:
+    cdef Py_ssize_t i, row, worker, stride = self.n_vectors * (VECTOR_BYTES // sizeof(floating))
+    cdef floating* sums = rows + FIRST_SUMS * stride
+    cdef floating* source
+    cdef double* target
+    cdef double factor
+    for worker in range(1, self.n_workers):
+        for i in range(SUMS * stride):
+            sums[i] += sums[SUMS * worker * stride + i]
+    if self.is_complex:
+        for i in range(self.length):
+            sums[2 * i] -= sums[stride + 2 * i + 1]
+            sums[stride + 2 * i] += sums[2 * i + 1]
+            sums[VARIANCE * stride + 2 * i] += sums[VARIANCE * stride + 2 * i + 1]
     for row in range(self.line_side.planes + 1):
-        sums = vectors + (ROWS + self.slot(row)) * self.stride
-        for worker in range(1, self.n_workers):
-            for i in range(self.length):
-                sums[i] += sums[4 * worker * self.stride + i]
-        unpack(
-            self.vector_side.new(RECEIVED, row), sums, 1, self.vector_side.live,
-            self.factor(row, not self.by_columns, True), self.length,
-        )
+        target, source = self.vector_side.new(RECEIVED, row), sums + self.slot(row) * stride
+        factor = self.factor(row, not self.by_columns, True)
+        if self.is_complex:
+            unpack(target, source, 2, self.vector_side.live, factor, self.length)
+        else:
+            unpack(target, source, 1, self.vector_side.live, factor, self.length)
 
 
 cdef int run_tiles(
-    DensePass self, floating* vectors, int worker, Py_ssize_t first, Py_ssize_t last
+    DensePass self, vector* rows, int worker, Py_ssize_t first, Py_ssize_t last
 ) except -1 nogil:
-    cdef floating tiles[2][ROWS * MAX_TILE]
-    cdef floating* fresh_tile = tiles[0]
-    cdef floating* used_tile = tiles[1]
-    cdef const floating* fresh[GROUP]
-    cdef const floating* used[GROUP]
-    cdef const floating* lines = <floating*> self.lines.data
-    cdef const floating* across = <floating*> self.across.data
-    cdef Py_ssize_t stride = self.stride, width = self.length * (1 + self.is_complex)
-    cdef floating* sums = vectors + (ROWS + 4 * worker) * stride
-    cdef Py_ssize_t group = COMPLEX_GROUP if self.is_complex else GROUP
-    cdef Py_ssize_t tile = min(
-        round_up(TILE_BYTES // (width * sizeof(floating)) + 1, GROUP), <Py_ssize_t> MAX_TILE)
-    cdef Py_ssize_t k, offset, row, start = first, n_fresh, n_used = 0
-    cdef int plane
-    memset(tiles, 0, sizeof(tiles))
-    while start < last or n_used:
-        n_fresh = min(tile, last - start)
-        for k in range(n_fresh):
-            fresh_tile[CENTRE_RE * MAX_TILE + k] = across[start + k]
-            fresh_tile[CENTRE_IM * MAX_TILE + k] = across[self.count + start + k]
-        offset = 0
-        while offset < max(n_fresh, n_used):
-            # A group that runs past its tile reads a line that exists, with zero weight.
-            for k in range(group):
-                fresh[k] = lines + min(start + offset + k, last - 1) * width
-                used[k] = lines + min(start - n_used + offset + k, last - 1) * width
-            if self.is_complex:
-                complex_group(
-                    fresh, used, vectors, stride, sums, sums + stride, sums + VARIANCE * stride,
-                    fresh_tile + offset, used_tile + offset, self.length,
-                )
-            else:
-                # The second plane of a complex message adds its variances to the spare row.
-                for plane in range(self.line_side.planes):
-                    real_group(
-                        fresh, used, vectors + CENTRE_RE * stride, vectors + plane * stride,
-                        vectors + VARIANCE * stride, sums + plane * stride,
-                        sums + (VARIANCE + plane) * stride,
-                        fresh_tile + offset, used_tile + offset, plane, self.length,
-                    )
-            offset += group
-        for row in range(self.line_side.planes + 1):
+    cdef double values[SUMS][MAX_TILE]  # each line's dot products, and then its weights
+    cdef vector centres[MAX_TILE]
+    cdef const vector* lines[MAX_TILE]
+    cdef vector* sums = rows + (FIRST_SUMS + SUMS * worker) * self.n_vectors
+    cdef int planes = self.line_side.planes
+    cdef Py_ssize_t k, row, count, start = first, group = group_size(planes)
+    cdef Py_ssize_t tile = min(round_up(TILE_BYTES // self.line_bytes + 1, group), MAX_TILE)
+    cdef Py_ssize_t ahead = tile * self.line_bytes * (self.count * self.line_bytes > CACHED_BYTES)
+    cdef double weight, least = LEAST_FLOAT if vector is vfloat else 0.0
+    while start < last:
+        count = min(tile, last - start)
+        for k in range(round_up(count, group)):
+            # A group that runs past its tile repeats the last line, with zero weight.
+            row = start + min(k, count - 1)
+            lines[k] = <vector*> self.line(row)
+            load_centre(&centres[k], self.across.data, row, self.is_complex)
+        for k in range((count + group - 1) // group):
+            k *= group
+            dots_of_group(
+                lines + k, centres + k, rows, self.n_vectors, &values[0][k], planes, ahead)
+        for row in range(planes + 1):
             unpack(
-                self.line_side.incoming + row * self.line_side.stride + start,
-                fresh_tile + self.slot(row) * MAX_TILE, 1, self.line_side.live + start,
-                self.factor(row, self.by_columns, True), n_fresh,
+                self.line_side.incoming + row * self.line_side.stride + start, &values[row][0], 1,
+                self.line_side.live + start, self.factor(row, self.by_columns, True), count,
             )
-        self.line_side.update(self.line_side.worker(worker), start, start + n_fresh)
-        for row in range(self.line_side.planes + 1):
-            memset(fresh_tile + self.slot(row) * MAX_TILE, 0, MAX_TILE * sizeof(floating))
-            pack(
-                fresh_tile + self.slot(row) * MAX_TILE, 1, self.line_side.new(SENT, row) + start,
-                self.line_side.live + start, self.factor(row, not self.by_columns, False), n_fresh,
+        self.line_side.update(self.line_side.worker(worker), start, start + count)
+        memset(values, 0, sizeof(values))
+        for row in range(planes + 1):
+            for k in range(count):
+                weight = self.line_side.new(SENT, row)[start + k] * self.line_side.live[start + k]
+                values[row][k] = self.factor(row, not self.by_columns, False) * (
+                    0.0 if fabs(weight) < least else weight)
+        for k in range((count + group - 1) // group):
+            k *= group
+            add_group(
+                lines + k, centres + k, rows + CENTRE * self.n_vectors, self.n_vectors,
+                &values[0][k], sums, planes, ahead,
             )
-        fresh_tile, used_tile = used_tile, fresh_tile
-        start, n_used = start + n_fresh, n_fresh
+        start += count
     return 0
+
+
+cdef inline void load_centre(
+    vector* centre, const char* across, Py_ssize_t k, bint is_complex
+) noexcept nogil:
+    """Repeat entry k of `across` over the vector."""
+    cdef size_t lane, size = (4 if vector is vfloat else 8)
+    if is_complex:
+        for lane in range(VECTOR_BYTES // (2 * size)):
+            memcpy(<char*> centre + 2 * size * lane, across + 2 * size * k, 2 * size)
+    else:
+        splat(centre, (<float*> across)[k] if vector is vfloat else (<double*> across)[k])
+
+
+cdef void dots_of_group(
+    const vector** lines, const vector* centres, const vector* along, Py_ssize_t length,
+    double* dots, int planes, Py_ssize_t ahead,
+) noexcept nogil:
+    if planes == 2:
+        take_dots(lines, centres, along, length, dots, MAX_TILE, 2, True, ahead)
+    elif ahead:
+        take_dots(lines, centres, along, length, dots, MAX_TILE, 1, True, ahead)
+    else:
+        take_dots(lines, centres, along, length, dots, MAX_TILE, 1, False, 0)
+
+
+cdef void add_group(
+    const vector** lines, const vector* centres, const vector* centre, Py_ssize_t length,
+    const double* weights, vector* sums, int planes, Py_ssize_t ahead,
+) noexcept nogil:
+    if planes == 2:
+        add_lines(lines, centres, centre, length, weights, MAX_TILE, sums, 2, True, ahead)
+    elif ahead:
+        add_lines(lines, centres, centre, length, weights, MAX_TILE, sums, 1, True, ahead)
+    else:
+        add_lines(lines, centres, centre, length, weights, MAX_TILE, sums, 1, False, 0)

@@ -185,8 +185,7 @@ cdef inline void pack(
 ) noexcept nogil:
     """Copy a row of a message into the matrix's precision."""
     cdef Py_ssize_t i
-    # Smaller values would make subnormal products in single precision, which are slow.
-    cdef double least = 1e-20 if floating is float else 0.0
+    cdef double least = LEAST_FLOAT if floating is float else 0.0
     for i in range(count):
         target[i * step] = <floating> (
             0.0 if fabs(source[i]) < least else source[i] * live[i] * factor)

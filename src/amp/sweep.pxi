@@ -1,3 +1,9 @@
+cdef enum:
+    LANES = 32
+
+SWEEP_PADDING = LANES
+
+
 cdef struct Coefficient:
     # A new estimate and its change, or the column sums that lead to one.
     double re
@@ -38,34 +44,42 @@ cdef inline void apply_column(
         block.var[i] = max(block.var[i] + square * x.delta_var, z_var[i])
 
 
+cdef struct ColumnSums:
+    # Several vectors of partial sums, since one would wait for its own last addition.
+    double re[LANES]
+    double im[LANES]
+    double var[LANES]
+
+
 cdef inline void add_column_sums(
-    const floating* column, bint is_complex, const Block* block, Coefficient* sums
+    const floating* column, bint is_complex, const Block* block, ColumnSums* restrict sums
 ) noexcept nogil:
-    """Add this block's share of conj(column) @ s and |column|^2 @ vs."""
-    cdef Py_ssize_t i
-    cdef double re, im, sum_re = 0.0, sum_im = 0.0, sum_var = 0.0
+    """Add this block's share of conj(column) @ s and |column|^2 @ vs. Past its end s is zero."""
+    cdef Py_ssize_t i, lane, chunk, chunks = round_up(block.count, LANES) // LANES
+    cdef double re, im
     if block.planes == 1:
-        for i in range(block.count):
-            re = column[i]
-            sum_re += re * block.out_mean[0][i]
-            sum_var += re * re * block.out_var[i]
-    else:
-        for i in range(block.count):
+        for chunk in range(chunks):
+            for lane in range(LANES):
+                i = chunk * LANES + lane
+                re = column[i]
+                sums.re[lane] += re * block.out_mean[0][i]
+                sums.var[lane] += re * re * block.out_var[i]
+        return
+    for chunk in range(chunks):
+        for lane in range(LANES):
+            i = chunk * LANES + lane
             re = column[2 * i] if is_complex else column[i]
             im = column[2 * i + 1] if is_complex else 0.0
-            sum_re += re * block.out_mean[0][i] + im * block.out_mean[1][i]
-            sum_im += re * block.out_mean[1][i] - im * block.out_mean[0][i]
-            sum_var += (re * re + im * im) * block.out_var[i]
-    sums.re += sum_re
-    sums.im += sum_im
-    sums.var += sum_var
+            sums.re[lane] += re * block.out_mean[0][i] + im * block.out_mean[1][i]
+            sums.im[lane] += re * block.out_mean[1][i] - im * block.out_mean[0][i]
+            sums.var[lane] += (re * re + im * im) * block.out_var[i]
 
 
 cdef class Sweep:
     """One trial of SwAMP: update each coefficient in turn, and the channel after each.
 
     `columns` holds the matrix in the drivers' units, one column per row, with the border of mean
-    removal written out. Its rows may be padded.
+    removal written out. Each row ends in at least SWEEP_PADDING zeros.
     """
 
     cdef cnp.ndarray columns, memory
@@ -99,7 +113,7 @@ cdef class Sweep:
         return <Block*> (self.blocks + k * self.block_bytes)
 
     def open(self, double step):
-        """Freeze the score g, and set p = Ax - vp g."""
+        """Freeze the damped score g, and set p = Ax - vp g."""
         cdef Py_ssize_t i, k, plane, start = 0, planes = self.outputs.planes
         cdef Block* block
         cdef double* frozen
@@ -117,7 +131,10 @@ cdef class Sweep:
                 for plane in range(planes):
                     frozen = self.outputs.new(DAMPED, plane) + start
                     z = self.outputs.old(RECEIVED, plane) + start
-                    copy(frozen, self.outputs.old(SENT, plane) + start, block.count)
+                    mix(
+                        frozen, self.outputs.old(DAMPED, plane) + start,
+                        self.outputs.old(SENT, plane) + start, self.outputs.step, block.count,
+                    )
                     for i in range(block.count):
                         block.mean[plane][i] = z[i] - block.var[i] * frozen[i]
                 start += block.count
@@ -212,7 +229,8 @@ cdef inline int visit_rows(
     cdef double* z_var = self.outputs.new(RECEIVED, self.outputs.planes)
     cdef const char* ahead
     cdef Block* block
-    sums.re = sums.im = sums.var = 0.0
+    cdef ColumnSums partial
+    memset(&partial, 0, sizeof(partial))
     for k in range(self.n_blocks):
         block = self.block(k)
         apply_column(
@@ -228,6 +246,9 @@ cdef inline int visit_rows(
                 self.outputs.formula.moments(block)
             else:
                 self.outputs.border_formula.moments(block)
-            add_column_sums(columns + column * width + start * step, self.is_complex, block, sums)
+            add_column_sums(
+                columns + column * width + start * step, self.is_complex, block, &partial)
         start += block.count
+    sums.re, sums.var = total(partial.re, LANES), total(partial.var, LANES)
+    sums.im = total(partial.im, LANES) if self.outputs.planes == 2 else 0.0
     return 0

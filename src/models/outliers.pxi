@@ -36,6 +36,24 @@ cdef class Outliers(SearchedChannel):
         add_logs(block, weight)
         return 0
 
+    cdef void guess_mode(self, Block* block) noexcept nogil:
+        # There may be two maxima, each near that of one component. Start at the higher.
+        cdef Py_ssize_t i
+        cdef double half = 0.5 * block.planes
+        cdef double error, narrow, wide, rate
+        cdef Pair heights
+        for i in range(block.count):
+            error = abs2(block.y[0][i] - block.mean[0][i], block.y[1][i] - block.mean[1][i])
+            rate, narrow, wide = block.parameter[0][i], block.parameter[1][i], block.parameter[2][i]
+            heights = share_out(
+                (1.0 - rate) / (sqrt(narrow) if half < 1.0 else narrow),
+                -half * error / (block.var[i] + narrow),
+                rate / (sqrt(wide) if half < 1.0 else wide), -half * error / (block.var[i] + wide),
+            )
+            block.offset[i] = (
+                (sqrt(error) if block.planes == 2 else block.y[0][i] - block.mean[0][i])
+                * sqrt(block.var[i]) / (block.var[i] + (narrow if heights.first > 0.5 else wide)))
+
     cdef void maximise(self, const double* means, double* values) noexcept nogil:
         values[0] = means[0]
         values[1] *= means[1] / means[2]

@@ -83,19 +83,31 @@ cdef class SearchedChannel(Formula):
             block.log_partition[i] = -block.log_partition[i] - half * block.offset[i] ** 2
         return 0
 
-    cdef int mode(self, Block* block) except -1 nogil:
-        # z = p + vp * s(z, 0), sought from the posterior mean of z in case there are two maxima.
+    cdef void guess_mode(self, Block* block) noexcept nogil:
+        """Set where the search for the mode starts, after `moments`: here at the posterior mean."""
         cdef Py_ssize_t i
-        cdef double curvature
-        cdef bint learning = block.learning
-        self.moments(block)
         for i in range(block.count):
             block.offset[i] = sqrt(block.var[i]) * (
                 sqrt(abs2(block.out_mean[0][i], block.out_mean[1][i])) if block.planes == 2
                 else block.out_mean[0][i])
+
+    cdef int mode(self, Block* block) except -1 nogil:
+        # z = p + vp * s(z, 0)
+        cdef Py_ssize_t i
+        cdef double curvature, distance
+        cdef bint learning = block.learning
+        self.moments(block)
+        self.guess_mode(block)
         self.search(block, -1.0, 0.0)
         block.learning = learning
         for i in range(block.count):
             curvature = max(block.out_var[i], 0.0)
             block.out_var[i] = curvature / (1.0 + block.var[i] * curvature)
+        if block.planes == 2:
+            # That was the slope along y - p. Across it the score only turns.
+            for i in range(block.count):
+                distance = abs2(block.y[0][i] - block.mean[0][i], block.y[1][i] - block.mean[1][i])
+                if distance > 0.0:
+                    block.out_var[i] = 0.5 * (block.out_var[i] + sqrt(
+                        abs2(block.out_mean[0][i], block.out_mean[1][i]) / distance))
         return 0
