@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 # Signals that iterate in step, and a bound on their number times m + n, at 250 bytes each.
-_MAX_GROUP = 48
+_MAX_GROUP = 66
 _GROUP_ENTRIES = 1 << 20
 # With a smaller matrix a signal holds the GIL for too much of its time to gain from threads.
 THREADED_ENTRIES = 1 << 17

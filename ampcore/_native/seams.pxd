@@ -31,6 +31,7 @@ cdef struct Block:
 cdef class Formula:
     cdef readonly int n_parameters, n_statistics
     cdef readonly bint learns
+    cdef readonly bint adds_gaussian_noise  # y is z plus noise whose variance is parameter 0
     cdef readonly cnp.ndarray values, accepted
     cdef cnp.ndarray target, lower, upper
     cdef object per_entry_arrays

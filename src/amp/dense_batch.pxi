@@ -60,10 +60,15 @@ cdef void fill_patch(
     cdef floating im_scale = -scale if matrix.conjugate else scale
     cdef Py_ssize_t row_step = matrix.row_step, column_step = matrix.column_step
     if not matrix.is_complex:
+        source += top * row_step + left * column_step
+        if column_step != 1:
+            for j in range(width):
+                for i in range(depth):
+                    squares[i * stride + j] = source[i * row_step + j * column_step]
         for i in range(depth):
             for j in range(width):
-                at = (top + i) * row_step + (left + j) * column_step
-                re = (source[at] - down[top + i] - across[left + j]) * scale
+                re = source[i * row_step + j] if column_step == 1 else squares[i * stride + j]
+                re = (re - down[top + i] - across[left + j]) * scale
                 entries[i * stride + j], squares[i * stride + j] = re, re * re
         return
     for i in range(depth):

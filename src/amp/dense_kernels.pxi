@@ -1,75 +1,96 @@
-# The inner loops of the fused pass, over a group of lines. Entries are centred and squared in
+# The inner loop of the fused pass, over a group of lines. Entries are centred and squared in
 # registers. A complex line is read as a real one of twice the length.
-#
-# Each loop also fetches half of the lines of a group that is `ahead` bytes on, so that memory is
-# busy all the time. `planes` and `fetching` must be constants, which the compiler then unrolls.
 
 cdef enum:
     MAX_GROUP = 8
+    MAX_TILE = 64
+    LOOK_AHEAD = 1024  # bytes; half or twice this is 15% slower
 
 # Rows of the vectors that run along the lines. The sums are repeated for each worker.
 cdef enum:
     MEAN, SECOND_MEAN, VARIANCE, SUMS = 3, CENTRE = 3, FIRST_SUMS = 4
+
+cdef enum Task:
+    DOTS = 1  # fresh.values[:, k] = rows @ fresh line k
+    ADDS = 2  # sums += used.values @ used lines
+    BOTH = 3  # keeps memory busy all the time, but is slower on a matrix that is in cache
+
+
+cdef struct Tile:
+    const char* lines[MAX_TILE]
+    char centres[MAX_TILE][VECTOR_BYTES]
+    double values[SUMS][MAX_TILE]  # each line's dot products, and then its weights
+    Py_ssize_t count
 
 
 cdef inline Py_ssize_t group_size(int planes) noexcept nogil:
     return VECTOR_REGISTERS // (4 * planes)
 
 
-cdef inline void take_dots(
-    const vector** lines, const vector* centres, const vector* along, Py_ssize_t length,
-    double* dots, Py_ssize_t dots_stride, int planes, bint fetching, Py_ssize_t ahead,
+cdef inline void visit_group(
+    Tile* fresh, const Tile* used, Py_ssize_t first, const vector* rows, vector* restrict sums,
+    Py_ssize_t length, Py_ssize_t line_bytes, int planes, Task task,
 ) noexcept nogil:
-    """dots[row, k] = along[row] @ line k, which is squared for the row VARIANCE."""
-    cdef Py_ssize_t i, k, group = group_size(planes)
-    cdef vector first[MAX_GROUP]
-    cdef vector second[MAX_GROUP]
-    cdef vector squares[MAX_GROUP]
-    cdef vector entry
+    """The lines are squared for the variances. `planes` and `task` must be constants."""
+    cdef Py_ssize_t i, k, ahead, group = group_size(planes)
+    cdef const vector* fresh_lines[MAX_GROUP]
+    cdef const vector* used_lines[MAX_GROUP]
+    cdef vector fresh_centres[MAX_GROUP]
+    cdef vector used_centres[MAX_GROUP]
+    cdef vector dots[SUMS][MAX_GROUP]
+    cdef vector weights[SUMS][MAX_GROUP]
+    cdef vector entry, centre, mean_sum, second_sum, square_sum
     for k in range(group):
-        splat(&entry, 0.0)
-        first[k] = second[k] = squares[k] = entry
+        fresh_lines[k] = <vector*> fresh.lines[first + k]
+        used_lines[k] = <vector*> used.lines[first + k]
+        fresh_centres[k] = (<vector*> fresh.centres[first + k])[0]
+        used_centres[k] = (<vector*> used.centres[first + k])[0]
+        for i in range(SUMS):
+            splat(&dots[i][k], 0.0)
+            splat(&weights[i][k], used.values[i][first + k])
     for i in range(length):
+        centre, mean_sum = rows[CENTRE * length + i], sums[i]
+        second_sum, square_sum = sums[SECOND_MEAN * length + i], sums[VARIANCE * length + i]
+        # Near its end, a line looks ahead to its successor in the next group.
+        ahead = LOOK_AHEAD + (i + LOOK_AHEAD // VECTOR_BYTES >= length) * (group - 1) * line_bytes
         for k in range(group):
-            if fetching and k < group // 2:
-                prefetch(<char*> &lines[k][i] + ahead, 0, 2)
-            entry = lines[k][i] - along[CENTRE * length + i] - centres[k]
-            first[k] += entry * along[i]
+            if task == BOTH:
+                prefetch(<char*> &fresh_lines[k][i] + ahead, 0, 3)
+            if task & DOTS:
+                entry = fresh_lines[k][i] - centre - fresh_centres[k]
+                dots[MEAN][k] += entry * rows[i]
+                dots[SECOND_MEAN][k] += entry * rows[SECOND_MEAN * length + i]
+                dots[VARIANCE][k] += entry * entry * rows[VARIANCE * length + i]
+            if task & ADDS:
+                entry = used_lines[k][i] - centre - used_centres[k]
+                mean_sum += entry * weights[MEAN][k]
+                second_sum += entry * weights[SECOND_MEAN][k]
+                square_sum += entry * entry * weights[VARIANCE][k]
+        if task & ADDS:
+            sums[i], sums[VARIANCE * length + i] = mean_sum, square_sum
             if planes == 2:
-                second[k] += entry * along[SECOND_MEAN * length + i]
-            squares[k] += entry * entry * along[VARIANCE * length + i]
-    for k in range(group):
-        dots[k] = lane_sum(first[k])
-        if planes == 2:
-            dots[dots_stride + k] = lane_sum(second[k])
-        dots[planes * dots_stride + k] = lane_sum(squares[k])
-
-
-cdef inline void add_lines(
-    const vector** lines, const vector* centres, const vector* centre, Py_ssize_t length,
-    const double* weights, Py_ssize_t weights_stride, vector* restrict sums, int planes,
-    bint fetching, Py_ssize_t ahead,
-) noexcept nogil:
-    """sums[row] += weights[row] @ lines, which are squared for the row VARIANCE."""
-    cdef Py_ssize_t i, k, group = group_size(planes)
-    cdef vector first[MAX_GROUP]
-    cdef vector second[MAX_GROUP]
-    cdef vector variances[MAX_GROUP]
-    cdef vector entry, first_sum, second_sum, square_sum
-    for k in range(group):
-        splat(&first[k], weights[k])
-        splat(&second[k], weights[weights_stride + k])
-        splat(&variances[k], weights[planes * weights_stride + k])
-    for i in range(length):
-        first_sum, square_sum = sums[i], sums[VARIANCE * length + i]
-        second_sum = sums[SECOND_MEAN * length + i]
+                sums[SECOND_MEAN * length + i] = second_sum
+    if task & DOTS:
         for k in range(group):
-            if fetching and k >= group // 2:
-                prefetch(<char*> &lines[k][i] + ahead, 0, 2)
-            entry = lines[k][i] - centre[i] - centres[k]
-            first_sum += entry * first[k]
-            second_sum += entry * second[k]
-            square_sum += entry * entry * variances[k]
-        sums[i], sums[VARIANCE * length + i] = first_sum, square_sum
-        if planes == 2:
-            sums[SECOND_MEAN * length + i] = second_sum
+            fresh.values[MEAN][first + k] = lane_sum(dots[MEAN][k])
+            fresh.values[VARIANCE][first + k] = lane_sum(dots[VARIANCE][k])
+            if planes == 2:
+                fresh.values[SECOND_MEAN][first + k] = lane_sum(dots[SECOND_MEAN][k])
+
+
+cdef inline void visit_groups(
+    Tile* fresh, const Tile* used, const vector* rows, vector* sums, Py_ssize_t length,
+    Py_ssize_t line_bytes, int planes, bint streaming,
+) noexcept nogil:
+    cdef Py_ssize_t first = 0, shared = min(fresh.count, used.count) * streaming
+    while first < shared:
+        visit_group(fresh, used, first, rows, sums, length, line_bytes, planes, BOTH)
+        first += group_size(planes)
+    shared = first
+    while first < used.count:
+        visit_group(fresh, used, first, rows, sums, length, line_bytes, planes, ADDS)
+        first += group_size(planes)
+    first = shared
+    while first < fresh.count:
+        visit_group(fresh, used, first, rows, sums, length, line_bytes, planes, DOTS)
+        first += group_size(planes)

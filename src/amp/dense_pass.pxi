@@ -1,7 +1,6 @@
 cdef enum:
-    MAX_TILE = 64  # lines
     TILE_BYTES = 1 << 17  # the same speed from 2^15 to 2^18, with 1 MB of second-level cache
-    CACHED_BYTES = 1 << 24  # prefetching slows a smaller matrix by 15%
+    CACHED_BYTES = 1 << 24  # a larger matrix is taken to come from memory
 
 
 cdef class DensePass:
@@ -90,6 +89,26 @@ cdef class DensePass:
             return self.lines.data + k * self.line_bytes
         return self.last_lines.data + (k - self.n_safe) * self.line_bytes
 
+    cdef int update_tile(self, Tile* tile, int worker, Py_ssize_t start) except -1 nogil:
+        """Turn the tile's dot products into the weights of its lines."""
+        cdef Py_ssize_t k, row, rows = self.line_side.planes + 1
+        cdef const double* live = self.line_side.live + start
+        cdef double weight, least = LEAST_FLOAT if self.single else 0.0
+        for row in range(rows):
+            unpack(
+                self.line_side.incoming + row * self.line_side.stride + start,
+                &tile.values[self.slot(row)][0], 1, live, self.factor(row, self.by_columns, True),
+                tile.count,
+            )
+        self.line_side.update(self.line_side.worker(worker), start, start + tile.count)
+        memset(tile.values, 0, sizeof(tile.values))
+        for row in range(rows):
+            for k in range(tile.count):
+                weight = self.line_side.new(SENT, row)[start + k] * live[k]
+                tile.values[self.slot(row)][k] = self.factor(row, not self.by_columns, False) * (
+                    0.0 if fabs(weight) < least else weight)
+        return 0
+
 
 cdef void load_vectors(DensePass self, floating* rows) noexcept nogil:
     cdef Py_ssize_t i, row, stride = self.n_vectors * (VECTOR_BYTES // sizeof(floating))
@@ -138,45 +157,29 @@ cdef void store_sums(DensePass self, floating* rows) noexcept nogil:
 cdef int run_tiles(
     DensePass self, vector* rows, int worker, Py_ssize_t first, Py_ssize_t last
 ) except -1 nogil:
-    cdef double values[SUMS][MAX_TILE]  # each line's dot products, and then its weights
-    cdef vector centres[MAX_TILE]
-    cdef const vector* lines[MAX_TILE]
+    cdef Tile tiles[2]
+    cdef Tile* fresh = &tiles[0]
+    cdef Tile* used = &tiles[1]
     cdef vector* sums = rows + (FIRST_SUMS + SUMS * worker) * self.n_vectors
     cdef int planes = self.line_side.planes
-    cdef Py_ssize_t k, row, count, start = first, group = group_size(planes)
-    cdef Py_ssize_t tile = min(round_up(TILE_BYTES // self.line_bytes + 1, group), MAX_TILE)
-    cdef Py_ssize_t ahead = tile * self.line_bytes * (self.count * self.line_bytes > CACHED_BYTES)
-    cdef double weight, least = LEAST_FLOAT if vector is vfloat else 0.0
-    while start < last:
-        count = min(tile, last - start)
-        for k in range(round_up(count, group)):
+    cdef Py_ssize_t k, line, group = group_size(planes)
+    cdef Py_ssize_t size = min(round_up(TILE_BYTES // self.line_bytes + 1, group), MAX_TILE)
+    cdef bint streaming = self.count * self.line_bytes > CACHED_BYTES
+    memset(tiles, 0, sizeof(tiles))
+    while first < last or used.count:
+        fresh.count = min(size, last - first)
+        for k in range(round_up(fresh.count, group)):
             # A group that runs past its tile repeats the last line, with zero weight.
-            row = start + min(k, count - 1)
-            lines[k] = <vector*> self.line(row)
-            load_centre(&centres[k], self.across.data, row, self.is_complex)
-        for k in range((count + group - 1) // group):
-            k *= group
-            dots_of_group(
-                lines + k, centres + k, rows, self.n_vectors, &values[0][k], planes, ahead)
-        for row in range(planes + 1):
-            unpack(
-                self.line_side.incoming + row * self.line_side.stride + start, &values[row][0], 1,
-                self.line_side.live + start, self.factor(row, self.by_columns, True), count,
-            )
-        self.line_side.update(self.line_side.worker(worker), start, start + count)
-        memset(values, 0, sizeof(values))
-        for row in range(planes + 1):
-            for k in range(count):
-                weight = self.line_side.new(SENT, row)[start + k] * self.line_side.live[start + k]
-                values[row][k] = self.factor(row, not self.by_columns, False) * (
-                    0.0 if fabs(weight) < least else weight)
-        for k in range((count + group - 1) // group):
-            k *= group
-            add_group(
-                lines + k, centres + k, rows + CENTRE * self.n_vectors, self.n_vectors,
-                &values[0][k], sums, planes, ahead,
-            )
-        start += count
+            line = first + min(k, fresh.count - 1)
+            fresh.lines[k] = self.line(line)
+            load_centre(<vector*> fresh.centres[k], self.across.data, line, self.is_complex)
+        if planes == 2:
+            visit_groups(fresh, used, rows, sums, self.n_vectors, self.line_bytes, 2, streaming)
+        else:
+            visit_groups(fresh, used, rows, sums, self.n_vectors, self.line_bytes, 1, streaming)
+        self.update_tile(fresh, worker, first)
+        first += fresh.count
+        fresh, used = used, fresh
     return 0
 
 
@@ -190,27 +193,3 @@ cdef inline void load_centre(
             memcpy(<char*> centre + 2 * size * lane, across + 2 * size * k, 2 * size)
     else:
         splat(centre, (<float*> across)[k] if vector is vfloat else (<double*> across)[k])
-
-
-cdef void dots_of_group(
-    const vector** lines, const vector* centres, const vector* along, Py_ssize_t length,
-    double* dots, int planes, Py_ssize_t ahead,
-) noexcept nogil:
-    if planes == 2:
-        take_dots(lines, centres, along, length, dots, MAX_TILE, 2, True, ahead)
-    elif ahead:
-        take_dots(lines, centres, along, length, dots, MAX_TILE, 1, True, ahead)
-    else:
-        take_dots(lines, centres, along, length, dots, MAX_TILE, 1, False, 0)
-
-
-cdef void add_group(
-    const vector** lines, const vector* centres, const vector* centre, Py_ssize_t length,
-    const double* weights, vector* sums, int planes, Py_ssize_t ahead,
-) noexcept nogil:
-    if planes == 2:
-        add_lines(lines, centres, centre, length, weights, MAX_TILE, sums, 2, True, ahead)
-    elif ahead:
-        add_lines(lines, centres, centre, length, weights, MAX_TILE, sums, 1, True, ahead)
-    else:
-        add_lines(lines, centres, centre, length, weights, MAX_TILE, sums, 1, False, 0)

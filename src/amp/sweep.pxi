@@ -14,6 +14,34 @@ cdef struct Coefficient:
     double delta_var
 
 
+cdef inline void apply_entry(
+    double entry, Coefficient x, double frozen, double* p, double* p_var, double* z, double* z_var
+) noexcept nogil:
+    cdef double square = entry * entry
+    z[0] += entry * x.re
+    z_var[0] += square * x.var
+    p[0] += entry * x.delta_re - square * x.delta_var * frozen
+    # The partial sum bounds vp from below, whatever rounding does to the difference.
+    p_var[0] = max(p_var[0] + square * x.delta_var, z_var[0])
+
+
+cdef void visit_gaussian_rows(
+    const floating* pending, const floating* column, Coefficient x, const double* frozen,
+    const double* y, const double* noise, double* restrict p, double* restrict p_var,
+    double* restrict z, double* restrict z_var, Py_ssize_t count, Coefficient* sums,
+) noexcept nogil:
+    """A whole visit in one loop, where the rest of the work hides behind the division."""
+    cdef Py_ssize_t i
+    cdef double weighted, sum_re = 0.0, sum_var = 0.0
+    for i in range(count):
+        apply_entry(pending[i], x, frozen[i], p + i, p_var + i, z + i, z_var + i)
+        weighted = column[i] / (p_var[i] + noise[i])
+        sum_re += weighted * (y[i] - p[i])
+        sum_var += weighted * column[i]
+    sums.re += sum_re
+    sums.var += sum_var
+
+
 cdef inline void apply_column(
     const floating* column, bint is_complex, Coefficient x, Block* block, const double* frozen,
     double* restrict z_re, double* restrict z_im, double* restrict z_var, Py_ssize_t stride,
@@ -23,13 +51,8 @@ cdef inline void apply_column(
     cdef double re, im, square
     if block.planes == 1:
         for i in range(block.count):
-            re = column[i]
-            square = re * re
-            z_re[i] += re * x.re
-            z_var[i] += square * x.var
-            block.mean[0][i] += re * x.delta_re - square * x.delta_var * frozen[i]
-            # The partial sum bounds vp from below, whatever rounding does to the difference.
-            block.var[i] = max(block.var[i] + square * x.delta_var, z_var[i])
+            apply_entry(
+                column[i], x, frozen[i], &block.mean[0][i], &block.var[i], z_re + i, z_var + i)
         return
     for i in range(block.count):
         re = column[2 * i] if is_complex else column[i]
@@ -223,32 +246,44 @@ cdef inline int visit_rows(
     Sweep self, const floating* columns, Py_ssize_t column, Py_ssize_t upcoming, Coefficient* sums
 ) except -1 nogil:
     """Apply the pending update, re-evaluate the channel, and take the sums of `column`."""
-    cdef Py_ssize_t k, line, start = 0, stride = self.outputs.stride
+    cdef Py_ssize_t i, k, start = 0, stride = self.outputs.stride
     cdef Py_ssize_t step = 1 + self.is_complex, width = self.columns.shape[1] * step
     cdef double* z = self.outputs.new(RECEIVED, 0)
     cdef double* z_var = self.outputs.new(RECEIVED, self.outputs.planes)
     cdef const char* ahead
     cdef Block* block
+    cdef const floating* pending = columns + self.pending_column * width
+    cdef const floating* line = columns + column * width
+    cdef const double* frozen = self.outputs.new(DAMPED, 0)
+    cdef bint fused = self.outputs.formula.adds_gaussian_noise and self.outputs.planes == 1
     cdef ColumnSums partial
-    memset(&partial, 0, sizeof(partial))
+    sums.re = sums.im = sums.var = 0.0
+    if not fused:
+        memset(&partial, 0, sizeof(partial))
     for k in range(self.n_blocks):
         block = self.block(k)
-        apply_column(
-            columns + self.pending_column * width + start * step, self.is_complex, self.pending,
-            block, self.outputs.new(DAMPED, 0) + start, z + start, z + stride + start,
-            z_var + start, stride,
-        )
         ahead = <char*> (columns + upcoming * width + start * step)
-        for line in range(block.count * step * sizeof(floating) // CACHE_LINE):
-            prefetch(ahead + line * CACHE_LINE, 0, 2)
-        if not self.inputs.starting:
-            if start < self.outputs.size:
-                self.outputs.formula.moments(block)
-            else:
-                self.outputs.border_formula.moments(block)
-            add_column_sums(
-                columns + column * width + start * step, self.is_complex, block, &partial)
+        for i in range(block.count * step * sizeof(floating) // CACHE_LINE):
+            prefetch(ahead + i * CACHE_LINE, 0, 2)
+        if fused:
+            visit_gaussian_rows(
+                pending + start, line + start, self.pending, frozen + start, block.y[0],
+                block.parameter[0], block.mean[0], block.var, z + start, z_var + start,
+                block.count, sums,
+            )
+        else:
+            apply_column(
+                pending + start * step, self.is_complex, self.pending, block, frozen + start,
+                z + start, z + stride + start, z_var + start, stride,
+            )
+            if not self.inputs.starting:
+                if start < self.outputs.size:
+                    self.outputs.formula.moments(block)
+                else:
+                    self.outputs.border_formula.moments(block)
+                add_column_sums(line + start * step, self.is_complex, block, &partial)
         start += block.count
-    sums.re, sums.var = total(partial.re, LANES), total(partial.var, LANES)
-    sums.im = total(partial.im, LANES) if self.outputs.planes == 2 else 0.0
+    if not fused:
+        sums.re, sums.im = total(partial.re, LANES), total(partial.im, LANES)
+        sums.var = total(partial.var, LANES)
     return 0

@@ -1,6 +1,9 @@
 cdef class AWGN(Formula):
     """Parameter: var."""
 
+    def __cinit__(self):
+        self.adds_gaussian_noise = True
+
     cdef int moments(self, Block* block) except -1 nogil:
         cdef Py_ssize_t i
         cdef double half = 0.5 * block.planes
