@@ -68,8 +68,26 @@ def test_plain_gamp_diverges_on_a_mean_and_says_so(dtype):
     assert d.nmse_db(ampcore.gamp(*d.arguments, damping=1.0).x) < d.genie_db() + 3
 
 
+@pytest.mark.parametrize("seed", [0, 27, 137])
+def test_default_damping_gets_out_of_a_slow_oscillation(seed):
+    """A small single-pixel camera, whose wavelet levels are less sparse than the prior says.
+
+    On these seeds nearly every step of the oscillation is accepted, so a rule that judges one step
+    at a time runs to max_iter.
+    """
+    rng, level = np.random.default_rng(seed), np.repeat(range(4), [4, 12, 48, 192])
+    A = rng.choice([-0.5, 0.5], (102, 256))
+    x = rng.laplace(size=256) * np.take([1, 0.3, 0.1, 0.03], level)
+    rate, var = np.take([1, 0.6, 0.35, 0.15], level), np.take([2, 0.4, 0.1, 0.03], level)
+    arguments = A, A @ x, priors.BernoulliGaussian(rate, 0.0, var), channels.AWGN(0.01)
+    fit = ampcore.gamp(*arguments, max_iter=400)
+    assert fit.converged
+    settled = ampcore.gamp(*arguments, damping=0.3, tol=1e-6, max_iter=3000)
+    assert ampcore.metrics.nmse_db(fit.x, settled.x) < -40
+
+
 @pytest.mark.parametrize("order", "CF")
-def test_a_matrix_split_between_threads_or_panels_gives_the_same_answer(order):
+def test_a_matrix_split_between_threads_or_patches_gives_the_same_answer(order):
     A = np.asarray(matrices.nonzero_mean(1101, 2003, 0.02, 0), order=order)
     prior, channel = priors.BernoulliGaussian(0.05, 0.0, 1.0), channels.AWGN(1e-4)
     x = prior.sample((2003, 12), 1)
