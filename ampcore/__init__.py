@@ -5,15 +5,22 @@ from importlib import import_module
 # Each name is imported on first use, which keeps `import ampcore` cheap.
 _HOMES = {
     "AdaptiveDamping": "_solvers.damping",
+    "Codes": "_pursuits.codes",
     "ConvergenceWarning": "_results",
     "Fit": "_results",
     "History": "_results",
     "PreparedMatrix": "_matrix.base",
     "Status": "_results",
     "gamp": "_solvers.parallel_gamp",
+    "irls": "_pursuits.reweighted",
+    "ls_omp": "_pursuits.greedy",
+    "mp": "_pursuits.greedy",
+    "omp": "_pursuits.greedy",
     "prepare": "_matrix.adapters",
     "show_config": "_config",
     "swamp": "_solvers.swept_gamp",
+    "thresholding": "_pursuits.greedy",
+    "weak_mp": "_pursuits.greedy",
 }
 _SUBMODULES = ("channels", "matrices", "metrics", "priors")
 

@@ -15,13 +15,17 @@ if TYPE_CHECKING:
 
 
 class ConvergenceWarning(UserWarning):
-    """A solver diverged or ran out of iterations, and returned its best finite iterate."""
+    """A solver diverged or fell short of its goal, and returned its best finite iterate."""
 
 
 class Status(enum.Enum):
     """Why a solver stopped."""
 
     CONVERGED = "the estimate stopped changing"
+    EXACT_FIT = "the residual is only rounding error"
+    MAX_RESIDUAL = "the residual is within max_residual"
+    N_NONZERO = "n_nonzero columns were chosen"
+    NO_COLUMN_HELPS = "no column lowers the residual any further"
     MAX_ITER = "max_iter was reached"
     DIVERGED = "the iteration diverged"
     STOPPED = "the callback asked to stop"

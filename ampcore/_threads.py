@@ -1,10 +1,14 @@
 """Threads that live for one call, so that nothing is left to break after a fork."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Generic, TypeVar
 
 from ._validation import check_integer
+
+T = TypeVar("T")
 
 # Calls task(0), ..., task(size - 1) at once, and returns when all have.
 RunAll = Callable[[Callable[[int], object]], None]
@@ -51,3 +55,47 @@ def team(size: int) -> Iterator[RunAll]:
                 future.result()
 
         yield run_all
+
+
+class _Cancelled(Exception):
+    """Another thread has failed, and its error is the one to report."""
+
+
+class Jobs(Generic[T]):
+    """Numbered jobs that threads take in turn. One failure, or Ctrl-C, ends them all."""
+
+    def __init__(self, count: int) -> None:
+        self._count, self._cancelled = count, False
+
+    def check(self) -> None:
+        """A long job calls this now and then."""
+        if self._cancelled:
+            raise _Cancelled
+
+    def run(self, new_worker: Callable[[], Callable[[int], T]], threads: int) -> list[T]:
+        """Each thread makes itself a worker, which takes a job's number and does it."""
+        if threads == 1 or self._count < 2:
+            return list(map(new_worker(), range(self._count)))
+        waiting, results = deque(range(self._count)), {}
+
+        def work(_thread: int) -> None:
+            try:
+                worker = new_worker()
+                while not self._cancelled:
+                    try:
+                        job = waiting.popleft()
+                    except IndexError:
+                        return
+                    results[job] = worker(job)
+            except _Cancelled:
+                return
+            except BaseException:
+                self._cancelled = True
+                raise
+
+        with team(min(threads, self._count)) as run_all:
+            try:
+                run_all(work)
+            finally:
+                self._cancelled = True
+        return [results[job] for job in range(self._count)]

@@ -12,8 +12,11 @@ Array = NDArray[Any]
 _NATIVE_TYPES = frozenset(map(np.dtype, "fdFD"))
 
 
-def as_float_array(name: str, value: Any) -> Array:
-    """`value` as an aligned float32, float64, complex64 or complex128 array, copied if need be."""
+def as_float_array(name: str, value: Any, convert: bool = True) -> Array:
+    """`value` as an aligned float32, float64, complex64 or complex128 array, copied if need be.
+
+    Without `convert` it may have any numeric type, for a caller that converts it piece by piece.
+    """
     if type(value) is np.ndarray and value.dtype in _NATIVE_TYPES and value.flags.aligned:
         return value
     if isinstance(value, np.ndarray) and np.any(getattr(value, "mask", False)):
@@ -26,7 +29,7 @@ def as_float_array(name: str, value: Any) -> Array:
         array = _from_objects(name, array, type(value).__name__)
     if array.dtype.kind not in "biufc":
         raise TypeError(f"{name} must hold numbers, not {array.dtype}")
-    return np.require(array, native_type(array.dtype), "A")
+    return np.require(array, native_type(array.dtype) if convert else None, "A")
 
 
 def _from_objects(name: str, array: Array, given: str) -> Array:
@@ -60,9 +63,9 @@ def check_finite(name: str, array: Array) -> None:
         raise non_finite_error(name)
 
 
-def as_measurements(y: Any, rows: int) -> Array:
+def as_measurements(y: Any, rows: int, convert: bool = True) -> Array:
     """`y` as a float array of shape (rows,) or (rows, signals). Its values are not checked."""
-    array = as_float_array("y", y)
+    array = as_float_array("y", y, convert)
     if array.ndim not in (1, 2):
         raise ValueError(f"y must have shape (m,) or (m, signals), not {array.shape}")
     if array.shape[0] != rows:

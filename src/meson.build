@@ -33,11 +33,16 @@ cython = [
   '-X', 'boundscheck=' + get_option('bounds_checks').to_string('True', 'False'),
 ]
 
+# Each module is built once for every suffix that it lists, and for every instruction set.
+plain = {'': []}
+precisions = {'_single': ['-DSINGLE_PRECISION'], '_double': []}
 modules = {
-  'seams': {'per_instruction_set': false, 'flags': []},
-  'cpu': {'per_instruction_set': false, 'flags': []},
-  'formulas': {'per_instruction_set': true, 'flags': []},
-  'messages': {'per_instruction_set': true, 'flags': reordering},
+  'seams': {'per_instruction_set': false, 'suffixes': plain, 'flags': []},
+  'cpu': {'per_instruction_set': false, 'suffixes': plain, 'flags': []},
+  'formulas': {'per_instruction_set': true, 'suffixes': plain, 'flags': []},
+  'messages': {'per_instruction_set': true, 'suffixes': plain, 'flags': reordering},
+  'products': {'per_instruction_set': true, 'suffixes': precisions, 'flags': []},
+  'pursuit': {'per_instruction_set': true, 'suffixes': precisions, 'flags': reordering},
 }
 
 foreach name, module : modules
@@ -51,11 +56,14 @@ foreach name, module : modules
   variants = {name: []}
   if module['per_instruction_set']
     variants = {}
-    foreach set, flags : instruction_sets
-      if set in get_option('instruction_sets')
-        variant = name + '_' + set
-        variants += {variant: flags + ['-DPyInit_@0@=PyInit_@1@'.format(name, variant)]}
-      endif
+    foreach suffix, suffix_flags : module['suffixes']
+      foreach set : get_option('instruction_sets')
+        if set in instruction_sets
+          variant = name + suffix + '_' + set
+          entry_point = '-DPyInit_@0@=PyInit_@1@'.format(name, variant)
+          variants += {variant: suffix_flags + instruction_sets[set] + [entry_point]}
+        endif
+      endforeach
     endforeach
   endif
   foreach variant, flags : variants

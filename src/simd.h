@@ -1,5 +1,7 @@
 /* Vector types, for loops that the compiler will not vectorise by itself. GCC and Clang only. */
 
+#pragma once
+
 #if defined(__AVX512F__)
 #define VECTOR_BYTES 64
 #elif defined(__AVX2__)

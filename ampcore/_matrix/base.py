@@ -14,6 +14,7 @@ from .._validation import Array
 
 if TYPE_CHECKING:
     from .._native.messages import Exchange
+    from .._native.pursuit import Dictionary
     from .centring import Centring
 
 T = TypeVar("T")
@@ -95,6 +96,10 @@ class PreparedMatrix(ABC):
     @abstractmethod
     def _dense(self) -> Array:
         """The entries, which the caller must not change."""
+
+    @abstractmethod
+    def _dictionary(self, kernels: Any, planes: int, atoms: int) -> Dictionary:
+        """The columns as the module `kernels` reads them, for a call that may choose `atoms`."""
 
     def _plan(self, signals: int, workers: int | None) -> Plan:
         """How GAMP should share out this many signals."""

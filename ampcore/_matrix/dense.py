@@ -17,6 +17,7 @@ from .centring import Centring
 
 if TYPE_CHECKING:
     from .._native.messages import Exchange
+    from .._native.pursuit import Dictionary
 
 # Entries that a thread reads between checks for Ctrl-C: at most about 0.05 s from memory.
 _CHUNK = 1 << 25
@@ -24,6 +25,11 @@ _CHUNK = 1 << 25
 _BYTES_PER_THREAD = 1 << 23
 # Matrix products beat a fused pass for each signal from this many signals on.
 _MANY_SIGNALS = 8
+# The whole Gram matrix pays once about half of its columns are wanted, and this many more to cover
+# the set-up. With very long rows it is slower to read a Gram column than to compute it.
+_GRAM_ATOMS = 200
+_GRAM_BYTES = 1 << 29
+_GRAM_ASPECT = 64
 # The typical entries whose squares, summed, stay clear of overflow and underflow.
 _ENTRY_RANGE = {4: (1e-17, 1e16), 8: (1e-140, 1e140)}
 
@@ -48,6 +54,22 @@ class DenseMatrix(PreparedMatrix):
 
     def _dense(self) -> Array:
         return self._array
+
+    def _dictionary(self, kernels: Any, planes: int, atoms: int) -> Dictionary:
+        key = kernels, planes
+        # Atoms are counted over all calls. Each costs a Gram column, until all have been computed.
+        dictionary, wanted = self._cache.get(key) or (None, 0)
+        if dictionary is None:
+            dictionary = kernels.DenseDictionary(self._array, planes)
+            if not dictionary.in_range:
+                self._moments  # noqa: B018 - says what is wrong, unless A is zero
+        n = self.shape[1]
+        if wanted < _GRAM_ATOMS + n // 2 <= wanted + atoms:
+            m, entry = self.shape[0], self._array.real.itemsize * planes
+            if n * n * entry <= _GRAM_BYTES and n <= _GRAM_ASPECT * m:
+                dictionary = dictionary.with_gram()
+        self._cache[key] = dictionary, wanted + atoms
+        return dictionary
 
     def _chunks(self, threads: int = 1) -> list[range]:
         count, length = self._lines.shape
@@ -145,7 +167,8 @@ class DenseProducts:
     ) -> tuple[Array, Array]:
         split = mean.dtype != array.dtype  # a real matrix takes each plane as a signal
         left = np.concatenate([mean.real, mean.imag]) if split else mean
-        product, out_var = _native.messages.centred_products(
+        kernels = _native.products_single if var.itemsize == 4 else _native.products_double
+        product, out_var = kernels.centred_products(
             array, offsets[0], offsets[1], self._scale, conjugate, left, var
         )
         return product[: len(mean)] + 1j * product[len(mean) :] if split else product, out_var

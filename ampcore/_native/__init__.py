@@ -6,6 +6,9 @@ from importlib.util import find_spec
 from types import ModuleType
 
 OVERRIDE = "AMPCORE_INSTRUCTION_SET"
+_KERNELS = ("formulas", "messages") + tuple(
+    f"{name}_{precision}" for name in ("products", "pursuit") for precision in ("single", "double")
+)
 
 if find_spec(f"{__name__}.cpu") is None:
     raise ImportError(
@@ -29,7 +32,7 @@ def instruction_set() -> str:
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name not in ("formulas", "messages"):
+    if name not in _KERNELS:
         raise AttributeError(name)
     module = globals()[name] = import_module(f"{__name__}.{name}_{instruction_set()}")
     return module

@@ -15,7 +15,7 @@ from .._matrix.base import Plan
 from .._models.base import Channel, Prior
 from .._progress import Advance, progress_bar, stand_still
 from .._results import ConvergenceWarning, Fit, History, Result, Status
-from .._threads import check_workers, team
+from .._threads import Jobs, check_workers
 from .._validation import Array, check_flag, check_integer, check_number
 from .problem import Problem, Signal
 
@@ -39,6 +39,11 @@ class Options:
     progress: bool
 
     def check(self, problem: Problem) -> None:
+        shape = (problem.matrix.shape[1], len(problem.measurements))[: 1 + problem.is_batch]
+        self.check_for(shape, problem.is_complex)
+
+    def check_for(self, shape: tuple[int, ...], is_complex: bool) -> None:
+        """`shape` is that of x."""
         check_integer("max_iter", self.max_iter, 1)
         check_workers(self.workers)
         check_flag("progress", self.progress)
@@ -50,11 +55,15 @@ class Options:
             return
         if not isinstance(self.start, Result):
             raise TypeError(f"start must be an earlier result, not {type(self.start).__name__}")
-        shape = (problem.matrix.shape[1], len(problem.measurements))[: 1 + problem.is_batch]
         if self.start.x.shape != shape:
             raise ValueError(f"start has x of shape {self.start.x.shape}, but {shape} is needed")
-        if self.start.x.dtype.kind == "c" and not problem.is_complex:
+        if self.start.x.dtype.kind == "c" and not is_complex:
             raise ValueError("start is complex, but this problem is real")
+
+
+def asks_to_stop(answer: object) -> bool:
+    """Only True does: a callback that logs may return anything."""
+    return answer is True or answer is np.True_
 
 
 class Start(NamedTuple):
@@ -155,7 +164,6 @@ class Driver:
     options: Options
     method: Method
     solver: str
-    cancelled: bool = False
 
     def solve(self, plan: Plan) -> list[Estimate]:
         count = len(self.problem.measurements)
@@ -165,47 +173,32 @@ class Driver:
         groups = [
             range(count * k // n_groups, count * (k + 1) // n_groups) for k in range(n_groups)
         ]
-        estimates: dict[int, Estimate] = {}
-        unit = "signal" if count > 1 else "it"
-        with (
-            progress_bar(self.options.progress, count if count > 1 else None, unit) as advance,
-            team(min(plan.teams, max(n_groups, 1))) as run_all,
-        ):
+        jobs: Jobs[list[Estimate]] = Jobs(n_groups)
+        total, unit = (count, "signal") if count > 1 else (None, "it")
+        with progress_bar(self.options.progress, total, unit) as advance:
 
-            def work(_worker: int) -> None:
-                try:
-                    while not self.cancelled:
-                        try:
-                            group = groups.pop()
-                        except IndexError:
-                            return
-                        with self.method() as stepper:
-                            found = self._solve_group(stepper, group, advance)
-                        estimates.update(zip(group, found, strict=False))
-                except BaseException:
-                    self.cancelled = True
-                    raise
+            def solve_group(job: int) -> list[Estimate]:
+                with self.method() as stepper:
+                    return self._solve_group(stepper, groups[job], advance, jobs.check)
 
-            try:
-                run_all(work)
-            finally:
-                self.cancelled = True
-        return [estimates[index] for index in range(count)]
+            found = jobs.run(lambda: solve_group, plan.teams)
+        return [estimate for group in found for estimate in group]
 
-    def _solve_group(self, stepper: Stepper[Any], group: range, advance: Advance) -> list[Estimate]:
+    def _solve_group(
+        self, stepper: Stepper[Any], group: range, advance: Advance, check: Callable[[], None]
+    ) -> list[Estimate]:
         alone = len(self.problem.measurements) == 1
         per_iteration, per_signal = (advance, stand_still) if alone else (stand_still, advance)
         runs = stepper.begin(group, [start_of(self.options.start, index) for index in group])
         active = [run for run in runs if run.status is None]
         while active:
-            if self.cancelled:
-                return []
+            check()
             stepper.iterate(active)
             per_iteration(1)
             callback = self.options.callback
             if callback is not None:
                 answer = callback(assemble(self.problem, [r.estimate() for r in runs], self.solver))
-                if answer is True or answer is np.True_:
+                if asks_to_stop(answer):
                     for run in active:
                         run.status = run.status or Status.STOPPED
             going = [run for run in active if run.status is None]

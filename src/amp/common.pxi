@@ -1,5 +1,4 @@
 cimport numpy as cnp
-from cpython.exc cimport PyErr_CheckSignals
 from cython cimport floating
 from libc.math cimport fabs
 from libc.string cimport memcpy, memset

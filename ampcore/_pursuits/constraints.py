@@ -1,0 +1,138 @@
+"""The linear algebra of `irls`, in double precision and on SciPy's BLAS alone.
+
+NumPy bundles another BLAS, and a loop that alternates between the two has their threads compete.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from .._validation import Array
+from .cones import Scaling, inner
+
+_WELL_CONDITIONED = 1e-6  # the reciprocal condition number of A A^H that needs no SVD
+
+
+def as_planes(vector: Array, planes: int) -> Array:
+    return vector[None] if planes == 1 else np.array([vector.real, vector.imag])
+
+
+def from_planes(planes: Array) -> Array:
+    return planes[0] if len(planes) == 1 else planes[0] + 1j * planes[1]
+
+
+def _product(matrix: Array, vector: Array, adjoint: bool = False) -> Array:
+    gemv: Any = linalg.blas.zgemv if matrix.dtype.kind == "c" else linalg.blas.dgemv
+    return gemv(1.0, matrix, vector, trans=2 * adjoint)
+
+
+class Columns:
+    """Some columns, and least-norm least squares with them."""
+
+    def __init__(self, matrix: Array) -> None:
+        self._matrix = np.asfortranarray(matrix)
+        self._inverse = np.asfortranarray(linalg.pinv(matrix, check_finite=False))
+
+    def times(self, values: Array) -> Array:
+        return _product(self._matrix, values)
+
+    def adjoint_times(self, vector: Array) -> Array:
+        return _product(self._matrix, vector, True)
+
+    def solve(self, vector: Array) -> Array:
+        return _product(self._inverse, vector)
+
+    def solve_adjoint(self, values: Array) -> Array:
+        return _product(self._inverse, values, True)
+
+
+class Constraints:
+    """Independent rows that say what those of A say, over A's non-zero columns at unit norm.
+
+    With `exact` the rows may be mixed freely; otherwise distances must be kept.
+    """
+
+    def __init__(self, array: Array, planes: int, exact: bool) -> None:
+        self.planes = planes
+        matrix = array.astype(complex if planes == 2 else float, order="F")
+        norms = np.linalg.norm(matrix, axis=0)
+        self.live, self.norms = norms > 0, norms[norms > 0]
+        self._matrix = np.asfortranarray(matrix[:, self.live] / self.norms)
+        self._range: Array | None = None  # an orthonormal basis, if the rows are not A's own
+        self._gains: Array | float = 1.0
+        self._factor = self._gram_factor()
+        if self._factor is None and self.live.any():
+            left, singular, right = linalg.svd(
+                self._matrix, full_matrices=False, check_finite=False
+            )
+            kept = singular > singular[0] * np.finfo(array.dtype).eps * 4 * max(array.shape) ** 0.5
+            self._range, self._gains = (
+                np.asfortranarray(left[:, kept]),
+                singular[kept] if exact else 1.0,
+            )
+            weights = singular[kept] / self._gains
+            self._matrix = np.asfortranarray(weights[:, None] * right[kept])
+            self._factor = np.diag(weights)
+
+    def _gram_factor(self) -> Array | None:
+        if len(self._matrix) > self._matrix.shape[1]:
+            return None
+        (rank_update,) = linalg.get_blas_funcs(
+            ["herk" if self.planes == 2 else "syrk"], [self._matrix]
+        )
+        cholesky, condition = linalg.get_lapack_funcs(["potrf", "pocon"], [self._matrix])
+        gram = rank_update(1.0, self._matrix)
+        factor, failed = cholesky(gram)
+        if failed or condition(factor, np.abs(gram).sum(axis=0).max())[0] < _WELL_CONDITIONED:
+            return None
+        return factor
+
+    def translate(self, y: Array) -> tuple[Array, float]:
+        """The right-hand side for these rows, and the norm of the part that no x can explain."""
+        if self._range is None:
+            return y, 0.0
+        inside = _product(self._range, y, True)
+        return inside / self._gains, float(linalg.norm(y - _product(self._range, inside)))
+
+    def residual_norm(self, x: Array, y: Array) -> float:
+        """In A's own rows, for a translated y and without the part that no x can explain."""
+        return float(linalg.norm(self._gains * (y - self.forward(x))))
+
+    def forward(self, x: Array) -> Array:
+        return _product(self._matrix, x)
+
+    def adjoint(self, vector: Array) -> Array:
+        return _product(self._matrix, vector, True)
+
+    def least_norm(self, y: Array) -> Array:
+        assert self._factor is not None
+        return self.adjoint(linalg.cho_solve((self._factor, False), y, check_finite=False))
+
+    def columns(self, chosen: Array) -> Columns:
+        return Columns(self._matrix[:, chosen])
+
+    def weighted(self, entries: Scaling, residual: Scaling | None) -> Callable[[Array], Array]:
+        """A solver for A W^2 A^T, the matrix of one weighted least-squares problem."""
+        # On x, W^2 is size^2 (I + 2 axis axis^T).
+        axis = entries.axis[1:]
+        stretch = entries.size * np.sqrt(1 + 2 * inner(axis, axis))
+        if self.planes == 1:
+            scaled = self._matrix * stretch
+        else:
+            phase = np.exp(1j * np.angle(from_planes(axis)))
+            both = np.hstack(
+                [self._matrix * (stretch * phase), self._matrix * (1j * entries.size * phase)]
+            )
+            scaled = np.vstack([both.real, both.imag])
+        normal = linalg.blas.dsyrk(1.0, scaled)
+        if residual is not None:
+            signature = np.append(-1.0, np.ones(len(normal)))
+            block = 2 * np.outer(residual.axis, residual.axis) + np.diag(signature)
+            normal = np.pad(normal, (1, 0)) + residual.size**2 * block
+        normal[np.diag_indices_from(normal)] *= 1 + 1e-14
+        factor, failed = linalg.lapack.dpotrf(normal, overwrite_a=True, clean=False)
+        if failed:
+            raise np.linalg.LinAlgError
+        return lambda vector: linalg.lapack.dpotrs(factor, vector)[0]

@@ -1,0 +1,108 @@
+cdef class Basis:
+    """The QR factors of the chosen atoms, by Gram-Schmidt.
+
+    The rows of `q` are orthonormal. `r` is packed: its column k has k + 1 entries.
+    """
+
+    cdef Py_ssize_t length
+    cdef int planes
+    cdef Buffer q_memory, r_memory, spare_memory
+    cdef Rows q
+    cdef real* r
+    cdef real* spare
+
+    def __cinit__(self, Py_ssize_t length, int planes):
+        self.length, self.planes, self.q = length, planes, Rows(NULL, length, 0)
+
+    def __dealloc__(self):
+        PyMem_RawFree(self.q_memory.block)
+        PyMem_RawFree(self.r_memory.block)
+        PyMem_RawFree(self.spare_memory.block)
+
+    cdef int make_room(self, Py_ssize_t atoms) except -1 nogil:
+        cdef Py_ssize_t size = self.planes * atoms
+        self.q.data = reserve_reals(&self.q_memory, size * self.length)
+        self.r = reserve_reals(&self.r_memory, size * (size + 1) // 2)
+        self.spare = reserve_reals(&self.spare_memory, 2 * size)
+        return 0
+
+    cdef inline real* column(self, Py_ssize_t k) noexcept nogil:
+        return self.r + k * (k + 1) // 2
+
+    cdef void project_out(self, real* vector, real* components) noexcept nogil:
+        """Remove from `vector` its part in the span, and add that part to `components`."""
+        cdef Py_ssize_t k
+        dot_lines(self.q, self.length, one_row(vector), one_row(self.spare))
+        add_lines(self.q, self.length, one_row(self.spare), one_row(vector), -1, DEPTH)
+        for k in range(self.q.count):
+            components[k] += self.spare[k]
+
+    cdef real propose(self) noexcept nogil:
+        """Make the unit vector in the next row of q orthonormal to the rest.
+
+        Returns its distance from their span, or 0 if that is only rounding error.
+        """
+        cdef Py_ssize_t size = self.q.count
+        cdef real* vector = row(self.q, size)
+        cdef real* components = self.column(size)
+        cdef real before = 1, square = 1
+        cdef double least = (64 * EPSILON) ** 2 * (size + 1)
+        memset(components, 0, size * sizeof(real))
+        while size:
+            self.project_out(vector, components)
+            square = dot(vector, vector, self.length)
+            if square <= least:
+                return 0
+            if 2 * square >= before:  # too little cancelled to have spoilt the orthogonality
+                break
+            before = square
+        components[size] = sqrt(square)
+        scale(vector, 1 / components[size], self.length)
+        if self.planes == 2:
+            turn_pairs(row(self.q, size + 1), vector, 1, self.length)
+            turn_pairs(self.column(size + 1), components, 1, size)
+            self.column(size + 1)[size], self.column(size + 1)[size + 1] = 0, components[size]
+        return components[size]
+
+    cdef void solve(self, const real* components, real* restrict x) noexcept nogil:
+        cdef Py_ssize_t i, k
+        cdef const real* column
+        cdef real value
+        memcpy(x, components, self.q.count * sizeof(real))
+        for k in range(self.q.count - 1, -1, -1):
+            column = self.column(k)
+            x[k] = value = x[k] / column[k]
+            for i in range(k):
+                x[i] -= value * column[i]
+
+    cdef void remove(self, Py_ssize_t position, real* components, Rows followers) noexcept nogil:
+        """Take out a real atom by plane rotations, which `followers` undergo along with q.
+
+        The direction that has left the span stays in the row after the last.
+        """
+        cdef Py_ssize_t i, k
+        cdef real* turns = self.spare
+        cdef real* column
+        cdef real size
+        for k in range(position, self.q.count - 1):
+            column = self.column(k + 1)
+            for i in range(position, k):
+                rotate(column + i, column + i + 1, turns + 2 * i, 1)
+            size = hypot(column[k], column[k + 1])
+            turns[2 * k], turns[2 * k + 1] = column[k] / size, column[k + 1] / size
+            column[k] = size
+            memcpy(self.column(k), column, (k + 1) * sizeof(real))
+            rotate(components + k, components + k + 1, turns + 2 * k, 1)
+            rotate(row(self.q, k), row(self.q, k + 1), turns + 2 * k, self.length)
+            rotate(row(followers, k), row(followers, k + 1), turns + 2 * k, followers.stride)
+        self.q.count -= 1
+
+
+cdef inline void rotate(
+    real* restrict first, real* restrict second, const real* turn, Py_ssize_t length
+) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef real cosine = turn[0], sine = turn[1]
+    for i in range(length):
+        first[i], second[i] = (
+            cosine * first[i] + sine * second[i], cosine * second[i] - sine * first[i])
