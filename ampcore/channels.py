@@ -86,6 +86,12 @@ class _OneBit(Channel):
             )
         return self._noiseless(y)
 
+    def _outcomes(self) -> Array:
+        return np.array([-1.0, 1.0])
+
+    def _fixes_scale(self) -> bool:
+        return not self._unknown and any(np.any(value) for value in vars(self).values())
+
     def _noiseless(self, z: Array) -> Array:
         return np.where(z > 0, 1.0, -1.0)
 

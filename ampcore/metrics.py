@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ._matrix.adapters import as_matrix
 from ._models.parameters import NOISE, VARIANCE, Kind
 from ._validation import Array, as_float_array, as_measurements, check_finite
 
@@ -55,9 +56,7 @@ def genie(A: Any, y: Any, support: Any, noise_var: Any = 0.0, signal_var: Any = 
     signal_var : float or array of shape (n,)
         The variance of the non-zeros.
     """
-    A = as_float_array("A", A)
-    if A.ndim != 2:
-        raise ValueError(f"A must be a 2-D matrix, not of shape {A.shape}")
+    A = as_matrix(A)._dense()
     (m, n), y, mask = A.shape, as_measurements(y, len(A)), as_float_array("support", support) != 0
     check_finite("A", A)
     check_finite("y", y)

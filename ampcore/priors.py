@@ -9,11 +9,12 @@ from typing import Self
 
 import numpy as np
 
-from ._models.base import Prior, standard_normal
+from ._models.base import Prior, recoverable_rate, standard_normal
+from ._models.mixture import GaussianMixture
 from ._models.parameters import MEAN, RATE, SCALE, VARIANCE, Parameter
 from ._validation import Array
 
-__all__ = ["BernoulliGaussian", "Flat", "Gaussian", "Laplace", "Prior"]
+__all__ = ["BernoulliGaussian", "Flat", "Gaussian", "GaussianMixture", "Laplace", "Prior"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,7 +50,7 @@ class BernoulliGaussian(Prior):
 
     def _guess(self, power: float, ratio: float) -> Self:
         rate = (
-            _recoverable_rate(ratio) if self.rate is None else max(float(np.mean(self.rate)), 1e-9)
+            recoverable_rate(ratio) if self.rate is None else max(float(np.mean(self.rate)), 1e-9)
         )
         return self._with({"rate": rate, "mean": 0.0, "var": power / rate})
 
@@ -58,6 +59,9 @@ class BernoulliGaussian(Prior):
             return None
         rate = 0.1 if self.rate is None else self.rate
         return float(np.mean(rate * _second_moment(self.mean, self.var)))
+
+    def _landmarks(self) -> list[float]:
+        return [0.0, self.mean]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,6 +88,9 @@ class Gaussian(Prior):
 
     def _power(self) -> float | None:
         return None if self.var is None else float(np.mean(_second_moment(self.mean, self.var)))
+
+    def _landmarks(self) -> list[float]:
+        return [self.mean]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -140,9 +147,3 @@ class Flat(Prior):
 
 def _second_moment(mean: Parameter, var: Parameter) -> Parameter:
     return var if mean is None else var + abs(mean) ** 2
-
-
-def _recoverable_rate(ratio: float) -> float:
-    """About the largest fraction of non-zeros that m / n = `ratio` can resolve, up to a half."""
-    ratio = min(ratio, 1.0)
-    return min(0.5, ratio / (2 * np.log(1 / ratio) + 1.2))

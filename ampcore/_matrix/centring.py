@@ -19,7 +19,7 @@ from .._validation import Array
 from .base import Moments, PreparedMatrix
 
 # Below this fraction of A's energy, what the means leave over is rounding error.
-_NEGLIGIBLE = 1e-12
+_NEGLIGIBLE = 1e-14
 # A mean matters when its singular value is this many times that of the bulk of a random matrix.
 _OUTSTANDING = 1.0
 # Centring harms a line when it adds this many times the energy that the line had.

@@ -64,10 +64,31 @@ class Model(ABC):
 
     def _check_use(self, size: int, is_complex: bool, map_mode: bool) -> None:
         """Refuse a problem that this model cannot describe."""
+        self._check_size(size)
+
+    def _check_size(self, size: int) -> None:
         for name in self._kinds:
             value = getattr(self, name)
             if isinstance(value, np.ndarray) and value.size != size:
                 raise ValueError(f"{self._label(name)} has {value.size} values for {size} entries")
+
+    def _can_start(self, other: Any) -> bool:
+        """Whether learning can start from `other`'s values."""
+        return type(other) is type(self) and not any(
+            getattr(other, name) is None for name in self._unknown
+        )
+
+    def _range(self, name: str) -> tuple[float, float]:
+        """Where a parameter may go, in the solvers' units."""
+        return self._kinds[name].learned_range if getattr(self, name) is None else (0.0, 0.0)
+
+    def _powers(self) -> list[int]:
+        """Of the variable, for each of the formula's parameters."""
+        return [k.power for k in self._kinds.values() for _ in range(1 + k.may_be_complex)]
+
+    def _landmarks(self) -> list[float]:
+        """The values of the variable near which the formula changes fastest."""
+        return [0.0]
 
     def _require_known(self) -> None:
         if self._unknown:
@@ -89,7 +110,8 @@ class Model(ABC):
         for name, kind in self._kinds.items():
             learned = getattr(self, name) is None
             value = getattr(start if learned else self, name) / unit**kind.power
-            low, high = kind.learned_range if learned else (0.0, 0.0)
+            low, high = self._range(name)
+            value = np.mean(value) if learned else value
             if kind.is_noise:
                 value, low = np.maximum(value, noise_floor), max(low, noise_floor)
             for plane in (value.real, value.imag) if kind.may_be_complex else (value,):
@@ -122,12 +144,9 @@ class Prior(Model):
         self._require_known()
         shape = np.broadcast_shapes(size)
         is_complex = np.dtype(dtype).kind == "c" or self._is_complex
-        self._check_sampling(shape, is_complex)
+        self._check_size(shape[0] if shape else 1)
         draws = self._draw(shape[::-1], np.random.default_rng(rng), is_complex).T
         return draws.astype(np.promote_types(dtype, np.complex64 if is_complex else np.float32))
-
-    def _check_sampling(self, shape: tuple[int, ...], is_complex: bool) -> None:
-        Model._check_use(self, shape[0] if shape else 1, is_complex, False)
 
     @abstractmethod
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator, is_complex: bool) -> Array:
@@ -163,6 +182,14 @@ class Channel(Model):
     def _guess(self, power: float) -> Self:
         """Where learning starts, if the mean of |z|^2 is about `power`."""
 
+    def _outcomes(self) -> Array | None:
+        """Every value that an encoded measurement can take; None if y is z plus noise."""
+        return None
+
+    def _fixes_scale(self) -> bool:
+        """Whether y says anything about the length of x."""
+        return True
+
     def _encode(self, y: Array) -> Array:
         """Check the measurements, and return them as the formula reads them."""
         return y
@@ -170,6 +197,12 @@ class Channel(Model):
     def _noiseless(self, z: Array) -> Array:
         """The encoded measurement of `z`, had there been no noise."""
         return z
+
+
+def recoverable_rate(ratio: float) -> float:
+    """About the largest fraction of non-zeros that m / n = `ratio` can resolve, up to a half."""
+    ratio = min(ratio, 1.0)
+    return min(0.5, ratio / (2 * float(np.log(1 / ratio)) + 1.2))
 
 
 def standard_normal(shape: tuple[int, ...], rng: np.random.Generator, is_complex: bool) -> Array:

@@ -12,7 +12,7 @@ from .._matrix.centring import Centring
 from .._results import Status
 from .._validation import Array
 from .damping import AdaptiveDamping, step_control
-from .iteration import Estimate, Options, Run, Start, relative_uncertainty
+from .iteration import Estimate, Options, Run, Start, mismatch
 from .length import correct_length
 from .problem import Problem, Signal
 from .snapshot import BLEND, CAVITY, DAMPED, RECEIVED, SENT, Snapshot
@@ -46,7 +46,7 @@ class DampedRun(Run):
         threads: int = 1,
         border_in_products: bool = False,
     ) -> None:
-        super().__init__(Signal(problem, index, centring.unit, start and start.models), options)
+        super().__init__(Signal(problem, index, centring, start and start.models), options)
         self.centring, self.solver = centring, solver
         self.exchange = _connect(self.signal, centring, threads, border_in_products)
         self.inputs, self.outputs = self.exchange.inputs, self.exchange.outputs
@@ -56,7 +56,7 @@ class DampedRun(Run):
         self._best: Snapshot | None = None  # None while the accepted state is the best
         self._best_cost = self._first_cost = math.inf
         self._variance = 0.0
-        self._is_warm = start is not None
+        self._start = start
         self._seed(start)
         self.exchange.begin(1.0, 1.0, 1.0, True)
 
@@ -92,12 +92,27 @@ class DampedRun(Run):
         """The caller's units of the planes and the variance of x, as a column."""
         return self.signal.x_unit ** np.array([[1]] * self.signal.planes + [[2]])
 
+    def must_start_again(self) -> bool:
+        """After the starting pass. A start that is too sure of itself is given more variance."""
+        if self._start is None or self._start.var is None:
+            return False
+        signal, state, m = self.signal, self.outputs.trial, self.outputs.size
+        innovation = _join(state[SENT, :-1, :m] - state[DAMPED, :-1, :m])
+        extra = mismatch(innovation, state[SENT, -1, :m]) * m / self.inputs.size
+        if not 0 < extra < math.inf:
+            return False
+        self.outputs.now[:] = 0
+        var = self._start.var.astype(float) + extra * signal.x_unit**2
+        self._seed(self._start._replace(var=var, resume=None))
+        self.exchange.begin(1.0, 1.0, 1.0, True)
+        return True
+
     def started(self) -> None:
         """Keep the result of the starting pass."""
         self.exchange.accept()
         self._first_cost = self.outputs.cost
         # The divergence of a warm start from the prior is not known, so it never counts as best.
-        if not self._is_warm:
+        if self._start is None:
             self._best_cost = self._first_cost
 
     def begin_trial(self) -> None:
@@ -129,9 +144,8 @@ class DampedRun(Run):
         elif self._best is None:
             self._best = Snapshot(*(part.copy() for part in self._snapshot()))
         self.exchange.accept()
-        uncertainty = relative_uncertainty(inputs.norm, inputs.variance, self._variance, step)
-        self._variance = inputs.variance
-        if change <= self.tolerance(uncertainty):
+        last_variance, self._variance = self._variance, inputs.variance
+        if self.has_converged(change, inputs.norm, inputs.variance, last_variance, step):
             self.status = Status.CONVERGED
         elif cost - self._best_cost > _BLOW_UP * (abs(self._first_cost) + inputs.size):
             self.status = Status.DIVERGED
@@ -166,10 +180,7 @@ class DampedRun(Run):
 
     def estimate(self) -> Estimate:
         signal, centring = self.signal, self.centring
-        failed = self.status is Status.DIVERGED or (
-            self.status is Status.MAX_ITER and self.options.tol != 0
-        )
-        state = (failed and self._best) or self._snapshot()
+        state = (self.has_failed() and self._best) or self._snapshot()
         (m, n), planes, extras = signal.problem.matrix.shape, signal.planes, self.inputs.extras
         sent = state.inputs[SENT, :, : n + extras] * self._units()
         z = _join(state.outputs[RECEIVED, :planes, : m + extras])

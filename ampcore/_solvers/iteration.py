@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -23,6 +24,9 @@ from .problem import Problem, Signal
 _OF_UNCERTAINTY = 3e-3
 # The uncertainty is believed once it falls by less than this fraction in an undamped step.
 _SETTLED = 0.1
+_SPAN = 6  # steps over which the change's decay is measured
+_SLOW = 30  # a decay of less than one in this many per step tightens the tolerance
+_SURPRISING = 4.0  # times the expected mean square
 # The default relative change for a mode, whose `var` is no uncertainty.
 _MAP_TOLERANCE = 1e-8
 # No tolerance is finer than this many rounding errors.
@@ -105,11 +109,11 @@ class Estimate(NamedTuple):
     resume: Any = None
 
 
-def relative_uncertainty(norm: float, variance: float, last_variance: float, step: float) -> float:
-    """The estimate's relative error by its own account; 0 while that account is still falling."""
-    if not norm:
-        return 1.0
-    return (variance / norm) ** 0.5 if last_variance <= variance * (1 + _SETTLED * step) else 0.0
+def mismatch(innovation: Array, slope: Array) -> float:
+    """The variance of Ax that a warm start overlooks, from the scores that it did not expect."""
+    precision = float(np.abs(slope).mean())
+    surprise = float(np.square(np.abs(innovation)).mean()) / precision if precision else 0.0
+    return surprise / precision if surprise > _SURPRISING else 0.0
 
 
 class Run(ABC):
@@ -119,17 +123,39 @@ class Run(ABC):
         self.signal, self.options = signal, options
         self.status: Status | None = None
         self.records: list[tuple[float, float, float, bool]] = []  # the fields of History
+        self.n_own = 0  # the records may begin with those of an earlier run
+        self._changes: deque[float] = deque(maxlen=_SPAN + 1)
 
-    def tolerance(self, uncertainty: float) -> float:
-        """The relative change that ends the run, given the estimate's relative uncertainty."""
-        problem, tol = self.signal.problem, self.options.tol
+    def has_converged(
+        self, change: float, norm: float, variance: float, last_variance: float, step: float
+    ) -> bool:
+        """Judge an accepted step's relative change. `norm` and the variances are sums of squares."""
+        problem, tol, changes = self.signal.problem, self.options.tol, self._changes
+        changes.append(change)
         if tol == 0:
-            return -1.0
-        if tol is None:
-            tol = _MAP_TOLERANCE if problem.map_mode else _OF_UNCERTAINTY * min(uncertainty, 0.3)
-        return max(tol, _ROUNDING_ERRORS * problem.epsilon)
+            return False
+        if change <= _ROUNDING_ERRORS * problem.epsilon:
+            return True
+        if change <= problem.epsilon ** (2 / 3) and len(changes) > _SPAN and changes[0] <= min(changes):
+            return True  # only rounding errors are left, which the matrix has amplified
+        if tol is not None or problem.map_mode:
+            return change <= (tol or _MAP_TOLERANCE)
+        if norm and last_variance > variance * (1 + _SETTLED * step):
+            return False
+        tol = _OF_UNCERTAINTY * (min((variance / norm) ** 0.5, 0.3) if norm else 0.3)
+        if change > tol:
+            return False
+        # A slow drift has far more still to come than one step shows.
+        decay = 1 - (change / max(changes)) ** (1 / (step * len(changes)))
+        return change <= tol * max(_SLOW * decay, 1e-3)
+
+    def has_failed(self) -> bool:
+        """If so, the best iterate is returned and not the last."""
+        is_late = self.status is Status.MAX_ITER and self.options.tol != 0
+        return is_late or self.status is Status.DIVERGED
 
     def record(self, cost: float, step: float, change: float, accepted: bool) -> None:
+        self.n_own += 1
         self.records.append((cost, step, change, accepted))
         if self.status is None and len(self.records) >= self.options.max_iter:
             self.status = Status.MAX_ITER

@@ -117,6 +117,8 @@ def parallel_updates(
                 for index, start in zip(indices, starts, strict=True)
             ]
             run_pass([run.exchange for run in runs])
+            if again := [run.exchange for run in runs if run.must_start_again()]:
+                run_pass(again)
             for run in runs:
                 run.started()
             return runs

@@ -8,6 +8,7 @@ import numpy as np
 
 from .. import _native
 from .._matrix.adapters import as_matrix
+from .._matrix.centring import Centring
 from .._models.base import Channel, Prior
 from .._validation import Array, as_measurements, check_finite
 
@@ -36,6 +37,8 @@ class Problem:
         self.epsilon = float(np.finfo(self.dtype).eps)
         prior._check_use(n, self.is_complex, map_mode)
         channel._check_use(m, self.is_complex, map_mode)
+        if prior._power() is None and not prior._kinds and not channel._fixes_scale():
+            raise ValueError(f"neither the prior {prior} nor the channel {channel} limits x")
         self.measurements = channel._encode(y.reshape(m, -1).T)  # one row per signal
 
 
@@ -43,15 +46,15 @@ class Signal:
     """One signal's data and formulas, scaled so that z and A's columns are of order one.
 
     Every constant in the solvers is relative to these units, which is why the caller's do not
-    matter. `matrix_unit` is the caller's value of a unit column norm.
+    matter.
     """
 
     def __init__(
-        self, problem: Problem, index: int, matrix_unit: float, start: tuple[Prior, Channel] | None
+        self, problem: Problem, index: int, centring: Centring, start: tuple[Prior, Channel] | None
     ) -> None:
         m, n = problem.matrix.shape
         prior, channel = problem.prior, problem.channel
-        self.problem = problem
+        self.problem, matrix_unit = problem, centring.unit
         self.planes = 1 + problem.is_complex
         y = problem.measurements[index].astype(complex if problem.is_complex else float)
 
@@ -61,9 +64,12 @@ class Signal:
         if self.z_unit:
             y /= self.z_unit
             # A mean in A shows in y as an offset, which says little about the power of x.
-            self.x_power = max(_root_mean_square(y - y.mean()) ** 2, 1e-12) * m / n
+            varying = _root_mean_square(y - y.mean()) ** 2 if centring.corner else 1.0
+            least = matrix_unit**2 / (problem.matrix._moments.column_energy.sum() or 1.0)
+            self.x_power = max(varying, min(least, 1.0)) * m / n
         else:
-            self.z_unit = gain * (prior._power() or 1.0) ** 0.5
+            power = prior._power()
+            self.z_unit = gain * power**0.5 if power else 1.0
             self.x_power = m / n
         self.x_unit = self.z_unit / matrix_unit
         if not all(1e-145 < unit < 1e145 for unit in (self.x_unit, self.z_unit)):
@@ -74,15 +80,20 @@ class Signal:
         self.y_planes = np.array([y.real, y.imag][: self.planes])
 
         first_prior, first_channel = start or (prior, channel)
-        if prior._unknown and (type(first_prior) is not type(prior) or first_prior._unknown):
+        if not prior._can_start(first_prior):
             first_prior = prior._guess(self.x_power * self.x_unit**2, m / n)
-        if channel._unknown and (
-            type(first_channel) is not type(channel) or first_channel._unknown
-        ):
+        if not channel._can_start(first_channel):
             first_channel = channel._guess(self.x_power * (self.x_unit * gain) ** 2)
         self.noise_floor = (_ROUNDING_ERRORS * problem.epsilon) ** 2 * channel._measures_values
         self.prior = prior._bind(first_prior, self.x_unit)
         self.channel = channel._bind(first_channel, self.z_unit, self.noise_floor)
+        if prior._unknown and prior._power() is None and not channel._fixes_scale():
+            self.prior.hold_scale(prior._powers())
+
+    def noise_var(self) -> Array:
+        """Of each measurement, for a channel that adds Gaussian noise."""
+        given = self.channel.per_entry_arrays[0]
+        return given if np.ndim(given) else np.full(len(self.y), self.channel.values[0])
 
     def prior_moments(self) -> tuple[Array, Array, Array]:
         """The mean, variance and support probability of x before any measurement."""

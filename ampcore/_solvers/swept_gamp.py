@@ -140,6 +140,8 @@ class SweptRun(DampedRun):
         self._order = np.arange(len(columns))
         self._stride = max(_CHUNK // columns.shape[1], 1)
         self.sweep()
+        if self.must_start_again():
+            self.sweep()
         self.started()
 
     def begin_trial(self) -> None:

@@ -3,7 +3,7 @@ from cython cimport floating
 from libc.math cimport fabs
 from libc.string cimport memcpy, memset
 
-from ampcore._native.seams cimport BLOCK, MAX_PARAMETERS, Block, Formula, load_parameters
+from ampcore._native.seams cimport BLOCK, Block, Formula, load_parameters
 from simd cimport (
     CACHE_LINE, VECTOR_BYTES, VECTOR_REGISTERS, lane_sum, prefetch, round_up, splat, vdouble,
     vector, vfloat,

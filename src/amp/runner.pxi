@@ -3,13 +3,12 @@ cdef struct Tally:
     double norm  # the squared norms of what a side sends, and of its undamped change
     double change
     double variance
-    double count
-    double statistics[MAX_PARAMETERS]
 
 
 cdef struct Worker:
     Block block
     Tally tally
+    double* sums  # for learning, laid out as `Formula.propose` takes them
 
 
 cdef class Runner:
@@ -20,7 +19,8 @@ cdef class Runner:
     cdef readonly int planes
     cdef bint map_mode
     cdef int n_workers
-    cdef cnp.ndarray worker_memory, observed
+    cdef cnp.ndarray worker_memory, observed, sums, live_array
+    cdef const double* live  # 0 for an entry that takes no part, and else 1; NULL for all ones
     cdef char* workers
     cdef const double* y
 
@@ -33,9 +33,15 @@ cdef class Runner:
         self.n_workers = workers
         self.worker_memory = aligned_bytes(workers * round_up(sizeof(Worker), CACHE_LINE))
         self.workers = <char*> data(self.worker_memory)
+        self.sums = np.zeros((workers, formula.n_groups * (formula.n_statistics + 1)))
         for k in range(workers):
+            self.worker(k).sums = <double*> data(self.sums) + k * self.sums.shape[1]
             clear_block(&self.worker(k).block, planes)
         self.clear_tallies()
+
+    def leave_out(self, cnp.ndarray live):
+        """Learn nothing from the entries where the contiguous float64 array `live` is 0."""
+        self.live_array, self.live = live, <double*> data(live)
 
     cdef inline Worker* worker(self, Py_ssize_t k) noexcept nogil:
         return <Worker*> (self.workers + k * round_up(sizeof(Worker), CACHE_LINE))
@@ -44,6 +50,7 @@ cdef class Runner:
         cdef int k
         for k in range(self.n_workers):
             memset(&self.worker(k).tally, 0, sizeof(Tally))
+        memset(self.sums.data, 0, self.n_workers * self.sums.shape[1] * sizeof(double))
 
     cdef Tally tally(self) noexcept nogil:
         """The sum over the workers."""
@@ -65,7 +72,6 @@ cdef class Runner:
 
     cdef int run(self, Worker* worker, Py_ssize_t start, bint scoring) except -1 nogil:
         cdef Block* block = &worker.block
-        cdef int k
         self.load(block, start)
         block.scoring, block.learning = scoring, self.formula.learns
         if self.map_mode:
@@ -73,19 +79,38 @@ cdef class Runner:
         else:
             self.formula.moments(block)
         if self.formula.learns:
-            worker.tally.count += block.count
-            for k in range(self.formula.n_statistics):
-                worker.tally.statistics[k] += total(block.statistic[k], block.count)
+            self.gather(worker, start)
         return 0
+
+    cdef void gather(self, Worker* worker, Py_ssize_t start) noexcept nogil:
+        """Add up the block's statistics, one run of entries of the same group at a time."""
+        cdef const Py_ssize_t* groups = self.formula.groups
+        cdef Py_ssize_t k, first = 0, last, count = worker.block.count
+        cdef Py_ssize_t size = self.formula.n_statistics
+        cdef double* sums = worker.sums
+        cdef const double* values
+        while first < count:
+            last = count
+            if groups != NULL:
+                sums, last = worker.sums + groups[start + first] * (size + 1), first + 1
+                while last < count and groups[start + last] == groups[start + first]:
+                    last += 1
+            for k in range(size):
+                values = worker.block.statistic[k] + first
+                sums[k] += (total(values, last - first) if self.live == NULL
+                            else dot(values, self.live + start + first, last - first))
+            sums[size] += (last - first if self.live == NULL
+                           else total(self.live + start + first, last - first))
+            first = last
 
     cpdef void propose(self) noexcept:
         """Estimate the learned parameters from the last run; `formula.advance` applies them."""
-        cdef Tally tally = self.tally()
-        cdef int k
-        if tally.count > 0:
-            for k in range(self.formula.n_statistics):
-                tally.statistics[k] /= tally.count
-            self.formula.propose(tally.statistics)
+        cdef Py_ssize_t i, k
+        for k in range(1, self.n_workers):
+            for i in range(self.sums.shape[1]):
+                self.worker(0).sums[i] += self.worker(k).sums[i]
+        self.formula.propose(self.worker(0).sums)
+        memset(self.sums.data, 0, self.n_workers * self.sums.shape[1] * sizeof(double))
 
     def evaluate(self, mean, var, bint scoring=False):
         """Return the formula's (out_mean, out_var, support, log_partition) at `mean` and `var`.

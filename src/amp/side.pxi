@@ -22,11 +22,10 @@ cdef class Side(Runner):
     cdef readonly Py_ssize_t extras
     cdef Py_ssize_t stride
     cdef readonly cnp.ndarray now, trial
-    cdef cnp.ndarray link_array, live_array
+    cdef cnp.ndarray link_array
     cdef double* now_data
     cdef double* trial_data
     cdef const double* link
-    cdef const double* live
     cdef double corner[2]
     # Set by `begin`: the product that this side reads, and the message that it came from.
     cdef double* incoming
@@ -46,8 +45,8 @@ cdef class Side(Runner):
         self.extras = len(corner)
         if self.extras:
             self.corner = corner
-        self.live_array, self.link_array = live, link
-        self.live = <double*> data(live)
+        self.leave_out(live)
+        self.link_array = link
         self.link = NULL if link is None else <double*> data(link)
         self.stride = round_up(self.size + self.extras, CACHE_LINE // sizeof(double))
         memory = aligned_zeros(2 * FIELDS * (planes + 1) * self.stride * sizeof(double))

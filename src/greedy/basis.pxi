@@ -29,11 +29,14 @@ cdef class Basis:
     cdef inline real* column(self, Py_ssize_t k) noexcept nogil:
         return self.r + k * (k + 1) // 2
 
+    cdef inline void split(self, real* vector, real* components) noexcept nogil:
+        dot_lines(self.q, self.length, one_row(vector), one_row(components))
+        add_lines(self.q, self.length, one_row(components), one_row(vector), -1, DEPTH)
+
     cdef void project_out(self, real* vector, real* components) noexcept nogil:
         """Remove from `vector` its part in the span, and add that part to `components`."""
         cdef Py_ssize_t k
-        dot_lines(self.q, self.length, one_row(vector), one_row(self.spare))
-        add_lines(self.q, self.length, one_row(self.spare), one_row(vector), -1, DEPTH)
+        self.split(vector, self.spare)
         for k in range(self.q.count):
             components[k] += self.spare[k]
 
@@ -47,9 +50,11 @@ cdef class Basis:
         cdef real* components = self.column(size)
         cdef real before = 1, square = 1
         cdef double least = (64 * EPSILON) ** 2 * (size + 1)
-        memset(components, 0, size * sizeof(real))
         while size:
-            self.project_out(vector, components)
+            if before == 1:
+                self.split(vector, components)
+            else:
+                self.project_out(vector, components)
             square = dot(vector, vector, self.length)
             if square <= least:
                 return 0

@@ -5,7 +5,9 @@ from libc.math cimport cbrt, fabs, hypot, sqrt
 from libc.string cimport memcpy, memset
 
 from lines cimport VECTORS, Rows, add_lines, dot_lines, one_row, row
-from precision cimport EPSILON, LANES, LARGEST, broadcast, real, real_bits, sum_lanes, vreal
+from precision cimport (
+    EPSILON, LANES, LARGEST, broadcast, load_lanes, real, real_bits, sum_lanes, vreal,
+)
 from simd cimport CACHE_LINE, prefetch, round_up
 
 import numpy as np
@@ -14,6 +16,7 @@ cnp.import_array()
 
 cdef enum:
     DEPTH = 32  # lines that are added up at once: few enough streams for the prefetcher
+    SINGLE_DEPTH = 8  # the same for one vector, whose loop does no prefetching of its own
 
 cdef int REAL_TYPE = cnp.NPY_FLOAT if sizeof(real) == sizeof(float) else cnp.NPY_DOUBLE
 cdef int COMPLEX_TYPE = cnp.NPY_CFLOAT if sizeof(real) == sizeof(float) else cnp.NPY_CDOUBLE

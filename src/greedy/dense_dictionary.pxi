@@ -55,16 +55,20 @@ cdef class DenseDictionary(Dictionary):
             total += energy[j]
         self.in_range = 1e20 * least < total < 1e-20 / least
 
-    cdef int load(self, Py_ssize_t column, real* target) except -1 nogil:
+    cdef int atom(self, Py_ssize_t column, real* target) except -1 nogil:
         cdef Py_ssize_t i, step = self.by_column.strides[0] // <Py_ssize_t> sizeof(real)
         cdef const real* source = <real*> (self.by_column.data + column * self.by_column.strides[1])
+        cdef real factor = self.inverse_norms[column]
         if step == self.planes == 1 + self.is_complex:
-            memcpy(target, source, self.planes * self.m * sizeof(real))
+            for i in range(self.length // LANES):
+                (<vreal*> target)[i] = broadcast(factor) * load_lanes(
+                    source + i * LANES, max(0, min(LANES, step * self.m - i * LANES)))
             return 0
+        clear(target, self.length)
         for i in range(self.m):
-            target[self.planes * i] = source[i * step]
+            target[self.planes * i] = factor * source[i * step]
             if self.is_complex:
-                target[2 * i + 1] = source[i * step + 1]
+                target[2 * i + 1] = factor * source[i * step + 1]
         return 0
 
     cdef void multiply_reals(self, Rows vectors, Rows out) noexcept nogil:
@@ -76,7 +80,8 @@ cdef class DenseDictionary(Dictionary):
             dot_lines(Rows(entries, length, self.n), length, vectors, out)
         else:
             length = reals * self.n
-            add_lines(Rows(entries, length, self.m), length, vectors, out, 1, DEPTH)
+            add_lines(Rows(entries, length, self.m), length, vectors, out, 1,
+                      DEPTH if vectors.count > 1 or self.fetch == 1 else SINGLE_DEPTH)
 
     cdef int multiply(self, Rows vectors, Rows out, Buffer* scratch) except -1 nogil:
         if self.planes == 1:

@@ -22,12 +22,14 @@ cdef class Dictionary:
             raise ValueError(f"the pursuits take fewer than 2^30 columns, but A has {n}")
         self.m, self.n, self.planes, self.fetch, self.entries = m, n, planes, 1, m * n
         self.length, self.plane = padded(planes * m), padded(n)
+        if self.plane * sizeof(real) % 2048 == 0:  # such rows would all share a few cache sets
+            self.plane += CACHE_LINE // sizeof(real)
         self.inverse_norms = reserve_reals(&self.memory, self.plane)
         clear(self.inverse_norms, self.plane)
         return 0
 
-    cdef int load(self, Py_ssize_t column, real* target) except -1 nogil:
-        """Write a column, as it is in the matrix, over zeros."""
+    cdef int atom(self, Py_ssize_t column, real* target) except -1 nogil:
+        """Write a column at unit norm, and its padding."""
         with gil:
             raise NotImplementedError
 
@@ -35,12 +37,6 @@ cdef class Dictionary:
         """Write each vector's product with the matrix's adjoint over zeros."""
         with gil:
             raise NotImplementedError
-
-    cdef inline int atom(self, Py_ssize_t column, real* target) except -1 nogil:
-        clear(target, self.length)
-        self.load(column, target)
-        scale(target, self.inverse_norms[column], self.length)
-        return 0
 
     cdef inline int correlate(self, Rows vectors, real* target, Buffer* scratch) except -1 nogil:
         cdef Py_ssize_t i, k

@@ -76,6 +76,7 @@ cdef class Orthogonal(Search):
                 return False
             self.allowed[column] = self.scores[column] = 0
             self.dictionary.atom(column, row(self.basis.q, size))
+            self.expect(column)
             self.spend(4 * size * self.length)
             if self.basis.propose() > 0:
                 for plane in range(self.planes):
@@ -99,7 +100,7 @@ cdef class Orthogonal(Search):
         if self.keeps_overlaps() and column[size] > STALE:
             # q = (a - Q w) / d, so A^H q = (A^H a - A^H Q w) / d.
             memcpy(overlap, self.gram_column(self.atoms[self.n_atoms - 1]), self.width * sizeof(real))
-            add_lines(self.overlaps, self.width, one_row(column), one_row(overlap), -1, DEPTH)
+            add_lines(self.overlaps, self.width, one_row(column), one_row(overlap), -1, SINGLE_DEPTH)
             scale(overlap, 1 / column[size], self.width)
             self.spend(size * self.width)
         else:

@@ -193,6 +193,13 @@ cdef class Search:
             self.spend(self.dictionary.entries * 4)
         return <real*> self.cache.columns.data + self.cache.slots[column] * self.width
 
+    cdef inline void expect(self, Py_ssize_t column) noexcept nogil:
+        """Start fetching a Gram column from a matrix that is too large for the cache."""
+        cdef Py_ssize_t line, size = self.width * sizeof(real)
+        if self.dictionary.gram is not None and size * self.plane > 1 << 19:
+            for line in range(min(size, 8192) // CACHE_LINE):
+                prefetch(self.dictionary.gram.data + column * size + line * CACHE_LINE, 0, 2)
+
     cdef void score(self) noexcept nogil:
         cdef Py_ssize_t i
         cdef const vreal* first = <vreal*> self.correlations

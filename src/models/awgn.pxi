@@ -36,4 +36,4 @@ cdef class AWGN(Formula):
         return 0
 
     cdef void maximise(self, const double* means, double* values) noexcept nogil:
-        values[0] *= means[0] / means[1]
+        values[0] = next_noise(values[0], means[0], means[1])

@@ -29,5 +29,8 @@ cdef class BernoulliGaussian(Formula):
         return 0
 
     cdef void maximise(self, const double* means, double* values) noexcept nogil:
-        values[0] = means[0]
+        values[0] = max(means[0], 0.01 / self.count)
         maximise_slab(means + 1, values + 1, means[0])
+
+    cdef double mean_square(self, const double* values) noexcept nogil:
+        return values[0] * slab_mean_square(values + 1)

@@ -1,4 +1,4 @@
-from libc.math cimport M_PI, fabs, sqrt
+from libc.math cimport M_PI, exp, fabs, sqrt
 
 from ampcore._native.seams cimport BLOCK, Block, Formula
 from vector_math cimport Tail, normal_tail, vector_exp, vector_log
@@ -41,6 +41,15 @@ cdef inline void add_logs(Block* block, const double* weight) noexcept nogil:
     if block.scoring:
         for i in range(block.count):
             block.log_partition[i] += vector_log(weight[i])
+
+
+cdef inline double next_noise(double var, double scores, double slopes) noexcept nogil:
+    """The fixed-point step var * sum |s|^2 / sum vs, which is far quicker than EM.
+
+    Noise that is small beside vp cannot be seen yet. It is held at a part of vp + var, or it
+    would fall so far that it could not come back in time.
+    """
+    return max(var * scores / slopes, 0.01 / slopes)
 
 
 cdef inline void noise_statistics(Block* block) noexcept nogil:

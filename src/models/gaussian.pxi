@@ -38,6 +38,10 @@ cdef inline void maximise_slab(const double* means, double* values, double share
     values[2] = means[2] / share
 
 
+cdef inline double slab_mean_square(const double* values) noexcept nogil:
+    return abs2(values[0], values[1]) + values[2]
+
+
 cdef class Gaussian(Formula):
     """Parameters: mean (two planes), var."""
 
@@ -65,3 +69,6 @@ cdef class Gaussian(Formula):
 
     cdef void maximise(self, const double* means, double* values) noexcept nogil:
         maximise_slab(means, values, 1.0)
+
+    cdef double mean_square(self, const double* values) noexcept nogil:
+        return slab_mean_square(values)

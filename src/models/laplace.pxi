@@ -58,3 +58,6 @@ cdef class Laplace(Formula):
 
     cdef void maximise(self, const double* means, double* values) noexcept nogil:
         values[0] = means[0]
+
+    cdef double mean_square(self, const double* values) noexcept nogil:
+        return 2.0 * values[0] ** 2

@@ -55,6 +55,7 @@ cdef class Outliers(SearchedChannel):
                 * sqrt(block.var[i]) / (block.var[i] + (narrow if heights.first > 0.5 else wide)))
 
     cdef void maximise(self, const double* means, double* values) noexcept nogil:
-        values[0] = means[0]
-        values[1] *= means[1] / means[2]
-        values[2] *= means[3] / means[4]
+        # Outliers are the few and the wide, or the two parts could trade places.
+        values[0] = min(max(means[0], 0.1 / self.count), 0.5)
+        values[1] = next_noise(values[1], means[1] / (1.0 - means[0]), means[2] / (1.0 - means[0]))
+        values[2] = max(values[2] * means[3] / means[4], 10.0 * (1.0 - means[0]) / means[2])

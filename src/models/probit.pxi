@@ -19,7 +19,7 @@ cdef class Probit(SearchedChannel):
         return 0
 
     cdef void maximise(self, const double* means, double* values) noexcept nogil:
-        values[0] *= means[0] / means[1]
+        values[0] = next_noise(values[0], means[0], means[1])
 
     cdef int cost(self, Block* block, bint map_mode) except -1 nogil:
         # A noiseless threshold has infinite cost wherever Ax is on its wrong side. Assuming

@@ -1,0 +1,123 @@
+"""The public calls of VAMP and EP."""
+
+from collections.abc import Callable
+from typing import Any
+
+from .._matrix.base import Plan
+from .._models.base import Channel, Prior
+from .._results import Fit, Result
+from .damping import DEFAULT_DAMPING, AdaptiveDamping, as_damping
+from .iteration import Driver, Method, Options, conclude
+from .problem import Problem
+from .propagation import propagation
+
+
+def vamp(
+    A: Any,
+    y: Any,
+    prior: Prior,
+    channel: Channel,
+    *,
+    damping: AdaptiveDamping | float = DEFAULT_DAMPING,
+    max_iter: int = 500,
+    tol: float | None = None,
+    start: Result | None = None,
+    callback: Callable[[Fit], object] | None = None,
+    workers: int | None = None,
+    progress: bool = False,
+) -> Fit:
+    """Estimate x by vector approximate message passing (VAMP).
+
+    One decomposition of `A`, which `prepare` keeps, makes it immune to ill-conditioning, low rank
+    and means. It then takes a few dozen iterations of two to four products each. It can fail if
+    neighbouring columns are very alike, which `ep` handles.
+
+    Parameters
+    ----------
+    A, y, prior, channel
+        As for `gamp`. `A` may have any shape and rank.
+    damping : AdaptiveDamping or float in (0, 1]
+        A number is a fixed step. An adaptive step starts below 1, within the given range, and
+        shrinks while the estimate circles; `grow` and `window` are not used.
+    max_iter, tol, start, callback, workers, progress
+        As for `gamp`. The work is done by NumPy's BLAS, on its own threads.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import ampcore
+    >>> from ampcore import channels, matrices, metrics, priors
+    >>> A = matrices.ill_conditioned(200, 400, kappa=100, rng=0)
+    >>> x = priors.BernoulliGaussian(rate=0.1, var=1.0).sample(400, rng=1)
+    >>> y = channels.AWGN(var=1e-8).sample(A @ x, rng=2)
+    >>> fit = ampcore.vamp(A, y, priors.BernoulliGaussian(), channels.AWGN())
+    >>> bool(metrics.nmse_db(fit.x, x) < -50)
+    True
+    """
+    problem = Problem(A, y, prior, channel)
+    options = Options(max_iter, tol, start, callback, workers, progress)
+    options.check(problem)
+    driver = Driver(problem, options, vamp_method(problem, options, as_damping(damping)), "vamp")
+    return conclude(problem, driver.solve(Plan()), "vamp", "Try a larger max_iter, ep or recover.")
+
+
+def ep(
+    A: Any,
+    y: Any,
+    prior: Prior,
+    channel: Channel,
+    *,
+    damping: AdaptiveDamping | float = DEFAULT_DAMPING,
+    max_iter: int = 200,
+    tol: float | None = None,
+    start: Result | None = None,
+    callback: Callable[[Fit], object] | None = None,
+    workers: int | None = None,
+    progress: bool = False,
+) -> Fit:
+    """Estimate x by expectation propagation, with one variance per entry.
+
+    It assumes nothing about `A`, so it is the most reliable solver, on small problems too. It is
+    also the slowest: each of a few dozen iterations costs about ``2 * m * n * min(m, n)``.
+
+    Parameters
+    ----------
+    A, y, prior, channel, damping, max_iter, tol, start, callback, workers, progress
+        As for `vamp`. The work is done by SciPy's BLAS, on its own threads.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import ampcore
+    >>> from ampcore import channels, matrices, metrics, priors
+    >>> A = matrices.column_correlated(100, 200, rho=0.95, rng=0)
+    >>> x = priors.BernoulliGaussian(rate=0.1, var=1.0).sample(200, rng=1)
+    >>> y = channels.AWGN(var=1e-8).sample(A @ x, rng=2)
+    >>> fit = ampcore.ep(A, y, priors.BernoulliGaussian(), channels.AWGN())
+    >>> bool(metrics.nmse_db(fit.x, x) < -50)
+    True
+    """
+    problem = Problem(A, y, prior, channel)
+    options = Options(max_iter, tol, start, callback, workers, progress)
+    options.check(problem)
+    driver = Driver(problem, options, ep_method(problem, options, as_damping(damping)), "ep")
+    advice = "Try a larger max_iter, a smaller step, or models that are closer to the data."
+    return conclude(problem, driver.solve(Plan()), "ep", advice)
+
+
+def vamp_method(problem: Problem, options: Options, damping: AdaptiveDamping) -> Method:
+    from .spectral_step import SpectralStep
+
+    return propagation(problem, options, damping, SpectralStep, "vamp")
+
+
+def ep_method(problem: Problem, options: Options, damping: AdaptiveDamping) -> Method:
+    from .exact_step import ExactStep
+
+    return propagation(problem, options, damping, ExactStep, "ep")

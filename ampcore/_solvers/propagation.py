@@ -1,0 +1,216 @@
+"""Expectation propagation between the prior, the channel and an exact linear step.
+
+Each model is stood in for by a Gaussian, its site. The linear step combines the sites into a cavity
+for each entry: what all the other sites say of it. The model's answer to its cavity gives its next
+site. EP keeps a variance per entry; VAMP pools them, which lets one decomposition serve every step.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from .. import _native
+from .._matrix.centring import Centring, centre
+from .._results import Status
+from .._validation import Array
+from .damping import AdaptiveDamping
+from .iteration import Estimate, Method, Options, Run, Start, Stepper, mismatch
+from .problem import Problem, Signal
+import os
+K = lambda k, d: float(os.environ.get(k, d))
+
+# A posterior variance is held between these fractions of its cavity's, so that sites are proper.
+_LEAST_SHARE, _MOST_SHARE = 1e-4, 1 - 1e-4
+_PATIENCE = 6  # iterations without a smaller move, after which the step shrinks
+
+
+class Gaussian(NamedTuple):
+    mean: Array
+    var: Array
+
+
+class LinearStep(Protocol):
+    """In the solvers' units."""
+
+    first_step: float
+
+    def pool_entries(self, values: Array, power: int) -> Array:
+        """What stands in for one value per entry of x, which goes as that power of x."""
+
+    def pool_rows(self, values: Array, power: int) -> Array: ...
+
+    def cavities(self, x_site: Gaussian, z_site: Gaussian) -> tuple[Gaussian, Gaussian]: ...
+
+    def forward(self, x: Array) -> Array: ...
+
+
+class _State(NamedTuple):
+    x: Array
+    var: Array
+    support: Array
+    prior_values: Array
+    channel_values: Array
+
+
+class PropagationRun(Run):
+    def __init__(
+        self,
+        problem: Problem,
+        index: int,
+        start: Start | None,
+        options: Options,
+        damping: AdaptiveDamping,
+        centring: Centring,
+        linear: LinearStep,
+        solver: str,
+    ) -> None:
+        signal = Signal(problem, index, centring, start and start.models)
+        super().__init__(signal, options)
+        self._linear, self._damping, self._solver = linear, damping, solver
+        (m, n), runner = problem.matrix.shape, _native.messages.Runner
+        self._prior = runner(signal.prior, n, signal.planes, False, None, 1)
+        self._channel = runner(signal.channel, m, signal.planes, False, signal.y_planes, 1)
+        self._live = centring.live_columns[:n]
+        self._prior.leave_out(self._live)
+        self.step = max(damping.min_step, min(damping.max_step, linear.first_step))
+        self._least_move, self._idle, self._variance = math.inf, 0, math.inf
+        x, var, support = signal.prior_moments()
+        self._now = self._best = self._state(x, var, support)
+        self._least_cost = math.inf
+        if start is not None:
+            x = start.x.astype(x.dtype) / signal.x_unit
+            var = 1e-2 * var if start.var is None else start.var.astype(float) / signal.x_unit**2
+        z = linear.forward(x)
+        spread = problem.matrix._moments.row_energy / (n * centring.unit**2) + 1e-30
+        if start is not None:
+            score, slope = self._channel.evaluate(z, spread * (var.mean() + 1e-30))[:2]
+            var = var + mismatch(score, slope) * m / n
+        var = np.maximum(var, _LEAST_SHARE * var.mean() + 1e-60)
+        self._x_site = Gaussian(x, linear.pool_entries(var, 2))
+        self._z_cavity = Gaussian(z, linear.pool_rows(spread * var.mean(), 2))
+        self._z_site = self._answer_rows(False)[0]
+
+    def _state(self, x: Array, var: Array, support: Array) -> _State:
+        return _State(x, var, support, self.signal.prior.values.copy(), self.signal.channel.values.copy())
+
+    def _answer_rows(self, learning: bool) -> tuple[Gaussian, float]:
+        """The channel's site, and how badly the cavities predicted y."""
+        p, p_var = self._z_cavity
+        channel, pool = self._channel, self._linear.pool_rows
+        score, slope, _, log = channel.evaluate(p, p_var, True)
+        cost = -float(log.sum())
+        if learning and channel.formula.learns:
+            channel.propose()
+            channel.formula.advance(1.0)
+            score, slope = channel.evaluate(p, p_var)[:2]
+        if channel.formula.adds_gaussian_noise:
+            noise = self.signal.noise_var()
+            if np.allclose(pooled := pool(noise, 2), noise, 1e-9, 0):
+                return Gaussian(self.signal.y, pooled), cost
+        gained = np.clip(pool(slope * p_var, 0), 1 - _MOST_SHARE, 1 - _LEAST_SHARE)
+        return Gaussian(p + score * p_var / gained, p_var * (1 / gained - 1)), cost
+
+    def _answer_entries(self, cavity: Gaussian) -> tuple[Gaussian, _State]:
+        (r, r_var), prior, live = cavity, self._prior, self._live
+        x, var, support, _ = prior.evaluate(r, r_var)
+        if prior.formula.learns:
+            for _ in range(int(K("IN", 2))):
+                # Wrong parameters make the cavity's own variance wrong, so it is learned too.
+                if K("TV", 1):
+                    errors = (np.abs(x - r) ** 2 + var) / r_var
+                    r_var = r_var * (1 + float(live @ (errors - 1)) / max(live.sum(), 1))
+                prior.propose()
+                prior.formula.advance(1.0)
+                x, var, support, _ = prior.evaluate(r, r_var)
+        share = np.clip(self._linear.pool_entries(var / r_var, 0), _LEAST_SHARE, K("MS", _MOST_SHARE))
+        site = Gaussian(r + (x - r) / (1 - share), r_var * share / (1 - share))
+        return site, self._state(x, var, support)
+
+    def iterate(self) -> None:
+        with np.errstate(all="ignore"):
+            try:
+                x_cavity, self._z_cavity = self._linear.cavities(self._x_site, self._z_site)
+            except np.linalg.LinAlgError:
+                self.status = Status.DIVERGED
+                self.record(math.inf, self.step, math.inf, False)
+                return
+            z_site, cost = self._answer_rows(True)
+            x_site, state = self._answer_entries(x_cavity)
+            step = self.step if self.n_own else 1.0
+            self._x_site = _blend(self._x_site, x_site, step)
+            self._z_site = z_site if z_site.mean is self.signal.y else _blend(self._z_site, z_site, step)
+            move = _energy(self._live * (state.x - self._now.x)) ** 0.5 / self.step
+            norm, variance = _energy(self._live * state.x), float((self._live * state.var).sum())
+        if not math.isfinite(cost + move + variance):
+            self.status = Status.DIVERGED
+            self.record(math.inf, step, math.inf, False)
+            return
+        self._now = state
+        if cost < self._least_cost:
+            self._best, self._least_cost = state, cost
+        self.cost = cost
+        power = (norm or self.signal.x_power) + variance
+        change = max(move / power**0.5, min(abs(variance - self._variance) / power, 1.0))
+        if self.has_converged(change, norm, variance, self._variance, step):
+            self.status = Status.CONVERGED
+        self._variance = variance
+        self._adapt(move)
+        self.record(cost, step, change, True)
+
+    def _adapt(self, move: float) -> None:
+        damping = self._damping
+        self._idle = 0 if move < self._least_move else self._idle + 1
+        self._least_move = min(self._least_move, move)
+        if self._idle * self.step >= K("PA", _PATIENCE):
+            self.step = max(self.step * damping.shrink**0.5, damping.min_step, min(self.step, 0.2))
+            self._idle, self._least_move = 0, math.inf
+
+    def estimate(self) -> Estimate:
+        signal = self.signal
+        state = self._best if self.has_failed() else self._now
+        return Estimate(
+            state.x * signal.x_unit,
+            state.var * signal.x_unit**2,
+            state.support,
+            self.status or Status.RUNNING,
+            signal.residual_norm(self._linear.forward(state.x)),
+            *signal.learned_models(state.prior_values, state.channel_values),
+            self.history(),
+            self._solver,
+        )
+
+
+def propagation(
+    problem: Problem, options: Options, damping: AdaptiveDamping, kind: type, solver: str
+) -> Method:
+    """`kind` makes the linear step, which is put off until a signal needs it."""
+
+    def begin(indices: Sequence[int], starts: Sequence[Start | None]) -> list[PropagationRun]:
+        centring = centre(problem.matrix, True, True)
+        linear = problem.matrix._derived(kind, lambda: kind(problem.matrix, centring.unit))
+        return [
+            PropagationRun(problem, index, start, options, damping, centring, linear, solver)
+            for index, start in zip(indices, starts, strict=True)
+        ]
+
+    def iterate(runs: list[PropagationRun]) -> None:
+        for run in runs:
+            run.iterate()
+
+    return lambda: nullcontext(Stepper(begin, iterate))
+
+
+def _blend(old: Gaussian, new: Gaussian, step: float) -> Gaussian:
+    """Mix the densities' logarithms."""
+    e = K("BE", 1)
+    kept, taken = (1 - step) / old.var**e, step / new.var**e
+    return Gaussian((kept * old.mean + taken * new.mean) / (kept + taken), (kept * old.var + taken * new.var) / (kept + taken))
+
+
+def _energy(vector: Array) -> float:
+    return float(np.square(np.abs(vector)).sum())

@@ -1,0 +1,88 @@
+"""VAMP's linear step, from one decomposition of the matrix with unit columns."""
+
+import numpy as np
+
+from .._matrix.base import PreparedMatrix
+from .._memory import require_memory
+from .._validation import Array
+from .propagation import Gaussian, K
+
+# An eigenvalue of the Gram matrix below the first fraction of the largest is zero. If there is one
+# between the two, squaring has cost too many digits, and the SVD is used.
+_ZERO, _CLEAR = 2e-14, 1e-11
+_VAGUE = 1e24
+
+
+def spectral_bytes(matrix: PreparedMatrix) -> int:
+    m, n = matrix.shape
+    return (16 if matrix.dtype.kind == "c" else 8) * (2 * m * n + 4 * min(m, n) ** 2)
+
+
+class SpectralStep:
+    """With B = A / norms and the sites' variances v and w, this works with v B B^H + w I."""
+
+    @property
+    def first_step(self): return K("VS", 0.85)
+
+    def __init__(self, matrix: PreparedMatrix, unit: float) -> None:
+        require_memory(spectral_bytes(matrix), "vamp's decomposition", "gamp")
+        self._m, self._n = matrix.shape
+        energy = matrix._moments.column_energy
+        self._live = energy > 0
+        self._n_live = max(int(self._live.sum()), 1)
+        self._norms = np.where(self._live, energy**0.5 / unit, 1.0)
+        self._matrix = matrix._dense() / (self._norms * unit)
+        self._is_wide = self._m <= self._n
+        short = self._matrix if self._is_wide else self._matrix.conj().T
+        values, self._vectors = np.linalg.eigh(short @ short.conj().T)
+        least = _ZERO * values[-1]
+        if np.any((values > least) & (values < _CLEAR * values[-1])):
+            self._vectors, singular, _ = np.linalg.svd(short, full_matrices=False)
+            values, least = singular**2, _ZERO**2 * singular[0] ** 2
+        self._values = np.where(values > least, values, 0.0)
+
+    def pool_entries(self, values: Array, power: int) -> Array:
+        scales = self._norms**power
+        return (values * scales)[self._live].sum() / self._n_live / scales + 1e-300
+
+    def pool_rows(self, values: Array, power: int) -> Array:
+        return np.mean(values)
+
+    def forward(self, x: Array) -> Array:
+        return times(self._matrix, self._norms * x)
+
+    def cavities(self, x_site: Gaussian, z_site: Gaussian) -> tuple[Gaussian, Gaussian]:
+        m, n, values, vectors = self._m, self._n_live, self._values, self._vectors
+        v, w = float(self.pool_entries(x_site.var, 2)[0] * self._norms[0] ** 2), float(z_site.var)
+        misfit = z_site.mean - self.forward(x_site.mean)
+        inverse = 1 / (v * values + w)
+        seen = inverse * (values > 0)
+        if self._is_wide:
+            parts = adjoint_times(vectors, misfit)
+            score = times(vectors, seen * parts)
+            pull = adjoint_times(self._matrix, score)
+            if not values.all():
+                score += times(vectors, (inverse - seen) * parts)
+        else:
+            pull = times(vectors, seen * adjoint_times(vectors, adjoint_times(self._matrix, misfit)))
+            score = (misfit - v * times(self._matrix, pull)) / w
+        # Sums over the spectrum, each in the form that does not cancel.
+        gain, rank = float((values * inverse).sum()) or 1 / _VAGUE, np.count_nonzero(values)
+        kept = w * float(seen.sum())
+        slope = (kept + (m - rank)) / w
+        r_var = np.where(self._live, (kept + (n - rank)) / gain, _VAGUE) / self._norms**2
+        return (
+            Gaussian(x_site.mean + pull * (n / gain) / self._norms, r_var),
+            Gaussian(z_site.mean - score * (m / slope), np.float64(v * gain / slope)),
+        )
+
+
+def times(matrix: Array, vector: Array) -> Array:
+    """Without making a complex copy of a real matrix."""
+    if vector.dtype.kind == "c" and matrix.dtype.kind != "c":
+        return matrix @ vector.real.copy() + 1j * (matrix @ vector.imag.copy())
+    return matrix @ vector
+
+
+def adjoint_times(matrix: Array, vector: Array) -> Array:
+    return times(matrix.T, vector.conj()).conj()
