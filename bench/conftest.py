@@ -132,7 +132,7 @@ class Ratios:
             "met": "yes" if met and provided else "NO",
             "from": note,
         }
-        self.tabulate("Ratios, on one thread", row)
+        self.tabulate("Ratios, on one thread unless stated", row)
 
     def tabulate(self, title, row):
         """Add a row, as {heading: text}, to a table that is printed at the end."""
