@@ -9,7 +9,7 @@ import numpy as np
 
 from .._validation import Array
 from .cones import Scaling, inner
-from .constraints import Constraints, as_planes, from_planes
+from .constraints import Columns, Constraints, as_planes, from_planes
 
 _TO_BOUNDARY = 0.99
 _NEAR_THE_END = 1e-7  # from this relative gap on, every support is worth a finish
@@ -119,11 +119,8 @@ class BasisPursuit:
         if not support.any():
             return None
         columns, cost = self._rows.columns(support), self._cost[support]
-        values = x[support]
-        for _ in range(2):  # the second round removes the first one's rounding errors
-            values = values + columns.solve(self._y - columns.times(values))
-        residual = self._y - columns.times(values)
-        misfit, rounding = _norm(residual), self._noise * max(1.0, _norm(values))
+        values, residual, rounding = self._refit(columns, x[support])
+        misfit = self._rows.length(residual)
         if misfit > max(self._radius, rounding):
             return None
         guess = self._in_rows(self._multiplier)
@@ -138,16 +135,36 @@ class BasisPursuit:
             signs = np.where(values != 0, np.sign(values), columns.adjoint_times(guess) / cost)
             corrected = guess + columns.solve_adjoint(cost * signs - columns.adjoint_times(guess))
         total = float((cost * np.abs(values)).sum())
-        if total - max(self._bound(corrected), self._bound(guess)) > (tolerance + rounding) * total:
+        # An exact fit is judged on the y that it explains, which differs only by rounding.
+        y = self._y if self._radius else self._y - residual
+        bound = max(self._bound(corrected, y), self._bound(guess, y))
+        if total - bound > (tolerance + rounding) * total:
             return None
         result = np.zeros_like(x)
         result[support] = values
         return result
 
-    def _bound(self, dual: Array) -> float:
+    def completed_support(self) -> Array:
+        """The support, grown greedily by entries too small for the iteration to tell from zero."""
+        support, x = self.support(), self.x
+        while 0 < support.sum() < len(self._y):
+            _, residual, rounding = self._refit(self._rows.columns(support), x[support])
+            if self._rows.length(residual) <= max(self._radius, rounding):
+                break
+            support[np.where(support, -1, np.abs(self._rows.adjoint(residual))).argmax()] = True
+        return support
+
+    def _refit(self, columns: Columns, values: Array) -> tuple[Array, Array, float]:
+        """The nearest least-squares values, their residual, and its rounding error."""
+        for _ in range(2):  # the second round removes the first one's rounding errors
+            values = values + columns.solve(self._y - columns.times(values))
+        rounding = self._noise * self._rows.rounding_scale(values, self._y)
+        return values, self._y - columns.times(values), rounding
+
+    def _bound(self, dual: Array, y: Array) -> float:
         """Any dual vector, scaled to be feasible, bounds the optimum from below."""
         excess = float((np.abs(self._rows.adjoint(dual)) / self._cost).max())
-        value = float((self._y.conj() * dual).real.sum()) - self._radius * _norm(dual)
+        value = float((y.conj() * dual).real.sum()) - self._radius * _norm(dual)
         return value / excess if excess else 0.0
 
 

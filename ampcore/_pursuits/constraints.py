@@ -13,6 +13,7 @@ from .._validation import Array
 from .cones import Scaling, inner
 
 _WELL_CONDITIONED = 1e-6  # the reciprocal condition number of A A^H that needs no SVD
+_PARALLEL = 8 * 2.0**-52  # the distance between unit columns that is only rounding
 
 
 def as_planes(vector: Array, planes: int) -> Array:
@@ -28,12 +29,29 @@ def _product(matrix: Array, vector: Array, adjoint: bool = False) -> Array:
     return gemv(1.0, matrix, vector, trans=2 * adjoint)
 
 
-class Columns:
-    """Some columns, and least-norm least squares with them."""
+def _worth_using(units: Array, norms: Array) -> Array:
+    """Leave out zero columns, and all but the longest, so cheapest, of parallel ones."""
+    live = norms > 0
+    probe = np.random.default_rng(0).standard_normal(len(units))
+    keys = np.abs(_product(units, (probe / linalg.norm(probe)).astype(units.dtype), True))
+    order = np.flatnonzero(live)[np.argsort(keys[live])]
+    for place in np.flatnonzero(np.diff(keys[order]) <= _PARALLEL):
+        first, second = sorted(order[place : place + 2])
+        phase = np.sign((units[:, first].conj() * units[:, second]).sum())
+        if linalg.norm(units[:, second] - phase * units[:, first]) <= _PARALLEL:
+            is_longer = norms[second] > norms[first] * (1 + _PARALLEL)
+            order[place + 1], spare = (second, first) if is_longer else (first, second)
+            live[spare] = False
+    return live
 
-    def __init__(self, matrix: Array) -> None:
+
+class Columns:
+    """Some columns, and least-norm least squares with them, each row weighted by its gain."""
+
+    def __init__(self, matrix: Array, gains: Array | float) -> None:
         self._matrix = np.asfortranarray(matrix)
-        self._inverse = np.asfortranarray(linalg.pinv(matrix, check_finite=False))
+        inverse = linalg.pinv((matrix.T * gains).T, check_finite=False)
+        self._inverse = np.asfortranarray(inverse * gains)
 
     def times(self, values: Array) -> Array:
         return _product(self._matrix, values)
@@ -49,7 +67,7 @@ class Columns:
 
 
 class Constraints:
-    """Independent rows that say what those of A say, over A's non-zero columns at unit norm.
+    """Independent rows that say what those of A say, over A's distinct columns at unit norm.
 
     With `exact` the rows may be mixed freely; otherwise distances must be kept.
     """
@@ -58,8 +76,9 @@ class Constraints:
         self.planes = planes
         matrix = array.astype(complex if planes == 2 else float, order="F")
         norms = np.linalg.norm(matrix, axis=0)
-        self.live, self.norms = norms > 0, norms[norms > 0]
-        self._matrix = np.asfortranarray(matrix[:, self.live] / self.norms)
+        matrix /= np.where(norms > 0, norms, 1.0)
+        self.live = _worth_using(matrix, norms)
+        self.norms, self._matrix = norms[self.live], np.asfortranarray(matrix[:, self.live])
         self._range: Array | None = None  # an orthonormal basis, if the rows are not A's own
         self._gains: Array | float = 1.0
         self._factor = self._gram_factor()
@@ -79,10 +98,9 @@ class Constraints:
     def _gram_factor(self) -> Array | None:
         if len(self._matrix) > self._matrix.shape[1]:
             return None
-        (rank_update,) = linalg.get_blas_funcs(
-            ["herk" if self.planes == 2 else "syrk"], [self._matrix]
-        )
-        cholesky, condition = linalg.get_lapack_funcs(["potrf", "pocon"], [self._matrix])
+        rank_update: Any = linalg.blas.zherk if self.planes == 2 else linalg.blas.dsyrk
+        cholesky: Any = linalg.get_lapack_funcs("potrf", [self._matrix])
+        condition: Any = linalg.get_lapack_funcs("pocon", [self._matrix])
         gram = rank_update(1.0, self._matrix)
         factor, failed = cholesky(gram)
         if failed or condition(factor, np.abs(gram).sum(axis=0).max())[0] < _WELL_CONDITIONED:
@@ -98,7 +116,15 @@ class Constraints:
 
     def residual_norm(self, x: Array, y: Array) -> float:
         """In A's own rows, for a translated y and without the part that no x can explain."""
-        return float(linalg.norm(self._gains * (y - self.forward(x))))
+        return self.length(y - self.forward(x))
+
+    def length(self, vector: Array) -> float:
+        """The norm in A's own rows. Mixing them magnifies rounding errors, and this undoes it."""
+        return float(linalg.norm(self._gains * vector, check_finite=False))
+
+    def rounding_scale(self, x: Array, y: Array) -> float:
+        """What the rounding error of `residual_norm` is proportional to."""
+        return max(self.length(y), float(np.max(self._gains) * linalg.norm(x, check_finite=False)))
 
     def forward(self, x: Array) -> Array:
         return _product(self._matrix, x)
@@ -111,7 +137,7 @@ class Constraints:
         return self.adjoint(linalg.cho_solve((self._factor, False), y, check_finite=False))
 
     def columns(self, chosen: Array) -> Columns:
-        return Columns(self._matrix[:, chosen])
+        return Columns(self._matrix[:, chosen], self._gains)
 
     def weighted(self, entries: Scaling, residual: Scaling | None) -> Callable[[Array], Array]:
         """A solver for A W^2 A^T, the matrix of one weighted least-squares problem."""

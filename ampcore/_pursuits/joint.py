@@ -20,7 +20,7 @@ def joint_search(
     unit = float(np.abs(y).max(initial=0.0)) or 1.0
     signals = y.T / unit
     # Any rows with the same Gram matrix give the same scores, and m of them are enough.
-    residuals = np.linalg.qr(signals, mode="r") if count > m else signals
+    residuals: Array = np.asarray(np.linalg.qr(signals, mode="r")) if count > m else signals
     correlations = span.correlate(residuals)
     residuals = residuals.astype(correlations.dtype)
     each = signals.astype(correlations.dtype) if max_residual else None

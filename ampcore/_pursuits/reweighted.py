@@ -95,7 +95,8 @@ def irls(
     runs = [_Run(rows, y, radius, p, epsilon, options, k, dtype) for k, y in enumerate(signals)]
 
     def result() -> Codes:
-        nothing = (np.zeros(0, np.int32), np.zeros(0, dtype), *np.zeros((3, 0), int), np.zeros(0))
+        none = np.zeros(0, int)
+        nothing = (np.zeros(0, np.int32), np.zeros(0, dtype), none, none, none, np.zeros(0))
         pieces = [run.parts() for run in runs]
         return Codes(
             "irls", n, join([nothing, *pieces]) if given.ndim == 2 else pieces[0], radius > 0
@@ -207,6 +208,8 @@ class _Run:
     def _salvage(self, problem: BasisPursuit, tolerance: float) -> Array:
         """Entries too small to have been told from zero may be missing from the support."""
         x = problem.x
+        if (found := problem.finish(problem.completed_support(), x, tolerance)) is not None:
+            return found
         for fraction in 10.0 ** -np.arange(4, 17, 2):
             found = problem.finish(np.abs(x) > fraction * np.abs(x).max(), x, tolerance)
             if found is not None:
