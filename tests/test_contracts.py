@@ -44,6 +44,12 @@ class Solver:
 SOLVERS = [
     Solver("gamp", models, "iterative posterior models in-place"),
     Solver("swamp", models, "iterative posterior models"),
+    Solver("omp", traits="in-place", accuracy=1e-5),
+    Solver("ls_omp", accuracy=1e-5),
+    Solver("mp", accuracy=1e-5),
+    Solver("weak_mp", accuracy=1e-5),
+    Solver("thresholding", accuracy=1e-5),
+    Solver("irls", traits="iterative", accuracy=1e-5),
 ]
 
 
@@ -250,7 +256,7 @@ def test_results_have_the_shape_of_the_batch_and_are_frozen(solve, signals):
 def test_running_out_of_iterations_warns_once(solve, signals):
     A, _, y = easy(signals=signals)
     with pytest.warns(ConvergenceWarning, match="max_iter") as caught:
-        fit = solve(A, y, max_iter=2)
+        fit = solve(A, y, max_iter=1)
     assert [warning.filename for warning in caught] == [__file__]
     assert not np.any(fit.converged)
     assert set(np.atleast_1d(fit.status)) == {Status.MAX_ITER}
@@ -550,7 +556,7 @@ def test_ctrl_c_ends_a_long_run_and_its_threads(solve, workers):
     try:
         with pytest.raises(KeyboardInterrupt):
             timer.start()
-            solve(A, y, tol=0, max_iter=100_000, workers=workers)
+            solve(A, y, tol=0, max_iter=10_000_000, workers=workers)
     finally:
         timer.cancel()
         timer.join()
