@@ -7,20 +7,25 @@ from ._matrix.base import PreparedMatrix
 from ._pursuits.codes import Codes
 from ._pursuits.greedy import ls_omp, mp, omp, thresholding, weak_mp
 from ._pursuits.reweighted import irls
+from ._recover import recover
 from ._results import ConvergenceWarning, Fit, History, Status
 from ._solvers.damping import AdaptiveDamping
+from ._solvers.decomposed import ep, vamp
 from ._solvers.parallel_gamp import gamp
 from ._solvers.swept_gamp import swamp
+from ._state_evolution import Evolution, state_evolution
 
 __all__ = [
     "AdaptiveDamping",
     "Codes",
     "ConvergenceWarning",
+    "Evolution",
     "Fit",
     "History",
     "PreparedMatrix",
     "Status",
     "channels",
+    "ep",
     "gamp",
     "irls",
     "ls_omp",
@@ -30,9 +35,12 @@ __all__ = [
     "omp",
     "prepare",
     "priors",
+    "recover",
     "show_config",
+    "state_evolution",
     "swamp",
     "thresholding",
+    "vamp",
     "weak_mp",
 ]
 __version__: str

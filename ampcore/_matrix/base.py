@@ -101,6 +101,17 @@ class PreparedMatrix(ABC):
     def _dictionary(self, kernels: Any, planes: int, atoms: int) -> Dictionary:
         """The columns as the module `kernels` reads them, for a call that may choose `atoms`."""
 
+    def _work(self) -> int:
+        """The multiplications in one product, had the matrix been dense."""
+        return self.shape[0] * self.shape[1]
+
+    def _vamp_bytes(self) -> int:
+        """Copies of the matrix and of its Gram matrix, in double precision."""
+        return (16 if self.dtype.kind == "c" else 8) * (2 * self._work() + 4 * min(self.shape) ** 2)
+
+    def _ep_bytes(self) -> int:
+        return 3 * self._vamp_bytes() // 2
+
     def _plan(self, signals: int, workers: int | None) -> Plan:
         """How GAMP should share out this many signals."""
         return Plan(group=max(1, min(_MAX_GROUP, _GROUP_ENTRIES // sum(self.shape))))

@@ -72,6 +72,10 @@ class Model(ABC):
             if isinstance(value, np.ndarray) and value.size != size:
                 raise ValueError(f"{self._label(name)} has {value.size} values for {size} entries")
 
+    def _varies(self) -> bool:
+        """Whether entries differ in their parameters."""
+        return any(np.ndim(getattr(self, name)) for name in self._kinds)
+
     def _can_start(self, other: Any) -> bool:
         """Whether learning can start from `other`'s values."""
         return type(other) is type(self) and not any(
@@ -197,6 +201,15 @@ class Channel(Model):
     def _noiseless(self, z: Array) -> Array:
         """The encoded measurement of `z`, had there been no noise."""
         return z
+
+
+def check_models(prior: Any, channel: Any) -> None:
+    if not isinstance(prior, Prior):
+        raise TypeError(f"prior must be an instance of a class in ampcore.priors, not {prior!r}")
+    if not isinstance(channel, Channel):
+        raise TypeError(
+            f"channel must be an instance of a class in ampcore.channels, not {channel!r}"
+        )
 
 
 def recoverable_rate(ratio: float) -> float:

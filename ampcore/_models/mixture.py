@@ -99,6 +99,9 @@ class GaussianMixture(Prior):
         if map_mode:
             raise ValueError('the prior GaussianMixture has no mode="map". Use Laplace')
 
+    def _varies(self) -> bool:
+        return self.groups is not None or np.ndim(self.rate) > 0
+
     def _can_start(self, other: Any) -> bool:
         return (
             super()._can_start(other)
@@ -148,12 +151,16 @@ class GaussianMixture(Prior):
         rows = 0 if members is None else members
         weights, means, variances = self._tables(count)
         part = (rng.random(shape)[..., None] > weights.cumsum(axis=1)[rows, :-1]).sum(axis=-1)
-        slab = means[rows, part] + variances[rows, part] ** 0.5 * standard_normal(shape, rng, is_complex)
+        slab = means[rows, part] + variances[rows, part] ** 0.5 * standard_normal(
+            shape, rng, is_complex
+        )
         rate = self.rate if members is None else np.broadcast_to(self.rate, count)[rows]
         return np.where(rng.random(shape) < rate, slab, 0)
 
     def _guess(self, power: float, ratio: float) -> Self:
-        rate = recoverable_rate(ratio) if self.rate is None else max(float(np.mean(self.rate)), 1e-9)
+        rate = (
+            recoverable_rate(ratio) if self.rate is None else max(float(np.mean(self.rate)), 1e-9)
+        )
         variances = _SPREAD ** np.arange(self.n_components)
         # Most of the weight is in the middle, with a little on very small and very large entries.
         weights = 0.2 ** np.abs(np.arange(self.n_components) - (self.n_components - 1) / 2)

@@ -172,6 +172,16 @@ class DampedRun(Run):
         change = math.sqrt(side.change / side.norm) if side.norm else float(side.change > 0)
         return max(self._undamped(change, step), variance_change)
 
+    def prediction_cost(self) -> float:
+        signal, m = self.signal, self.outputs.size
+        cavity = self.outputs.now[CAVITY, :, :m]
+        runner = _native.messages.Runner(
+            signal.channel, m, signal.planes, False, signal.y_planes, 1
+        )
+        cost = -float(runner.evaluate(_join(cavity[:-1]), cavity[-1], True)[3].sum())
+        # Unless it has converged, GAMP's cavities know something of their own measurements.
+        return cost if self.status is Status.CONVERGED else math.inf
+
     def _snapshot(self) -> Snapshot:
         signal = self.signal
         return Snapshot(

@@ -8,24 +8,18 @@ from scipy import linalg
 from .._matrix.base import PreparedMatrix
 from .._memory import require_memory
 from .._validation import Array
-from .propagation import Gaussian, K
+from .propagation import Gaussian
 
 _VAGUE = 1e24
 _RIDGES = (1e-14, 1e-11, 1e-8)  # relative to the diagonal; the first that works is used
 _LEAST = 1e-9  # what may be left of a difference that gives a cavity's variance
 
 
-def exact_bytes(matrix: PreparedMatrix) -> int:
-    m, n = matrix.shape
-    return (16 if matrix.dtype.kind == "c" else 8) * (3 * m * n + 3 * min(m, n) ** 2)
-
-
 class ExactStep:
-    @property
-    def first_step(self): return K("ES", 0.7)
+    first_step = 0.85
 
     def __init__(self, matrix: PreparedMatrix, unit: float) -> None:
-        require_memory(exact_bytes(matrix), "ep's factorisation", "gamp")
+        require_memory(matrix._ep_bytes(), "ep's factorisation", "gamp")
         self._is_wide = matrix.shape[0] <= matrix.shape[1]
         array = np.multiply(matrix._dense(), np.float64(1 / unit))
         self._short = np.asfortranarray(array if self._is_wide else array.conj().T)
@@ -60,7 +54,11 @@ class ExactStep:
             raise np.linalg.LinAlgError
         solution = linalg.cho_solve((factor, True), vector, check_finite=False)
         inverse = invert(factor, lower=True, overwrite_c=True)[0]
-        return solution, _squares(inverse), _squares(multiply(1.0, inverse, self._short, lower=True))
+        return (
+            solution,
+            _squares(inverse),
+            _squares(multiply(1.0, inverse, self._short, lower=True)),
+        )
 
     def cavities(self, x_site: Gaussian, z_site: Gaussian) -> tuple[Gaussian, Gaussian]:
         v, w = x_site.var, z_site.var

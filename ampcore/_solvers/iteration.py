@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from abc import ABC, abstractmethod
 from collections import deque
@@ -24,6 +25,8 @@ from .problem import Problem, Signal
 _OF_UNCERTAINTY = 3e-3
 # The uncertainty is believed once it falls by less than this fraction in an undamped step.
 _SETTLED = 0.1
+# With one-bit data the error falls steadily, with no plateau that could pass for the end.
+_ONE_BIT_LATITUDE = 3
 _SPAN = 6  # steps over which the change's decay is measured
 _SLOW = 30  # a decay of less than one in this many per step tightens the tolerance
 _SURPRISING = 4.0  # times the expected mean square
@@ -136,13 +139,19 @@ class Run(ABC):
             return False
         if change <= _ROUNDING_ERRORS * problem.epsilon:
             return True
-        if change <= problem.epsilon ** (2 / 3) and len(changes) > _SPAN and changes[0] <= min(changes):
+        if (
+            change <= problem.epsilon ** (2 / 3)
+            and len(changes) > _SPAN
+            and changes[0] <= min(changes)
+        ):
             return True  # only rounding errors are left, which the matrix has amplified
         if tol is not None or problem.map_mode:
             return change <= (tol or _MAP_TOLERANCE)
         if norm and last_variance > variance * (1 + _SETTLED * step):
             return False
         tol = _OF_UNCERTAINTY * (min((variance / norm) ** 0.5, 0.3) if norm else 0.3)
+        if not problem.channel._measures_values:
+            tol *= _ONE_BIT_LATITUDE
         if change > tol:
             return False
         # A slow drift has far more still to come than one step shows.
@@ -159,6 +168,15 @@ class Run(ABC):
         self.records.append((cost, step, change, accepted))
         if self.status is None and len(self.records) >= self.options.max_iter:
             self.status = Status.MAX_ITER
+
+    def typical_step(self) -> float:
+        """Over this run's last few iterations, counting a rejected step as none."""
+        recent = self.records[-min(self.n_own, 20) :]
+        return sum(step * accepted for _, step, _, accepted in recent) / len(recent)
+
+    def prediction_cost(self) -> float:
+        """-ln of the probability of each measurement given the others, summed."""
+        return math.inf
 
     def history(self) -> History:
         cost, step, change, accepted = np.array(self.records).reshape(-1, 4).T

@@ -9,7 +9,7 @@ import numpy as np
 from .. import _native
 from .._matrix.adapters import as_matrix
 from .._matrix.centring import Centring
-from .._models.base import Channel, Prior
+from .._models.base import Channel, Prior, check_models
 from .._validation import Array, as_measurements, check_finite
 
 # Noise is held at this many rounding errors of Ax, so that the noiseless case has a finite cost.
@@ -18,14 +18,7 @@ _ROUNDING_ERRORS = 2.0
 
 class Problem:
     def __init__(self, A: Any, y: Any, prior: Any, channel: Any, map_mode: bool = False) -> None:
-        if not isinstance(prior, Prior):
-            raise TypeError(
-                f"prior must be an instance of a class in ampcore.priors, not {prior!r}"
-            )
-        if not isinstance(channel, Channel):
-            raise TypeError(
-                f"channel must be an instance of a class in ampcore.channels, not {channel!r}"
-            )
+        check_models(prior, channel)
         self.matrix, self.prior, self.channel = as_matrix(A), prior, channel
         self.map_mode = map_mode
         m, n = self.matrix.shape

@@ -21,8 +21,6 @@ from .._validation import Array
 from .damping import AdaptiveDamping
 from .iteration import Estimate, Method, Options, Run, Start, Stepper, mismatch
 from .problem import Problem, Signal
-import os
-K = lambda k, d: float(os.environ.get(k, d))
 
 # A posterior variance is held between these fractions of its cavity's, so that sites are proper.
 _LEAST_SHARE, _MOST_SHARE = 1e-4, 1 - 1e-4
@@ -81,7 +79,7 @@ class PropagationRun(Run):
         self._least_move, self._idle, self._variance = math.inf, 0, math.inf
         x, var, support = signal.prior_moments()
         self._now = self._best = self._state(x, var, support)
-        self._least_cost = math.inf
+        self._cost = self._least_cost = math.inf
         if start is not None:
             x = start.x.astype(x.dtype) / signal.x_unit
             var = 1e-2 * var if start.var is None else start.var.astype(float) / signal.x_unit**2
@@ -96,7 +94,9 @@ class PropagationRun(Run):
         self._z_site = self._answer_rows(False)[0]
 
     def _state(self, x: Array, var: Array, support: Array) -> _State:
-        return _State(x, var, support, self.signal.prior.values.copy(), self.signal.channel.values.copy())
+        return _State(
+            x, var, support, self.signal.prior.values.copy(), self.signal.channel.values.copy()
+        )
 
     def _answer_rows(self, learning: bool) -> tuple[Gaussian, float]:
         """The channel's site, and how badly the cavities predicted y."""
@@ -110,24 +110,19 @@ class PropagationRun(Run):
             score, slope = channel.evaluate(p, p_var)[:2]
         if channel.formula.adds_gaussian_noise:
             noise = self.signal.noise_var()
-            if np.allclose(pooled := pool(noise, 2), noise, 1e-9, 0):
+            if np.abs((pooled := pool(noise, 2)) / noise - 1).max() < 1e-9:
                 return Gaussian(self.signal.y, pooled), cost
         gained = np.clip(pool(slope * p_var, 0), 1 - _MOST_SHARE, 1 - _LEAST_SHARE)
         return Gaussian(p + score * p_var / gained, p_var * (1 / gained - 1)), cost
 
     def _answer_entries(self, cavity: Gaussian) -> tuple[Gaussian, _State]:
-        (r, r_var), prior, live = cavity, self._prior, self._live
+        (r, r_var), prior = cavity, self._prior
         x, var, support, _ = prior.evaluate(r, r_var)
         if prior.formula.learns:
-            for _ in range(int(K("IN", 2))):
-                # Wrong parameters make the cavity's own variance wrong, so it is learned too.
-                if K("TV", 1):
-                    errors = (np.abs(x - r) ** 2 + var) / r_var
-                    r_var = r_var * (1 + float(live @ (errors - 1)) / max(live.sum(), 1))
-                prior.propose()
-                prior.formula.advance(1.0)
-                x, var, support, _ = prior.evaluate(r, r_var)
-        share = np.clip(self._linear.pool_entries(var / r_var, 0), _LEAST_SHARE, K("MS", _MOST_SHARE))
+            prior.propose()
+            prior.formula.advance(1.0)
+            x, var, support, _ = prior.evaluate(r, r_var)
+        share = np.clip(self._linear.pool_entries(var / r_var, 0), _LEAST_SHARE, _MOST_SHARE)
         site = Gaussian(r + (x - r) / (1 - share), r_var * share / (1 - share))
         return site, self._state(x, var, support)
 
@@ -143,7 +138,9 @@ class PropagationRun(Run):
             x_site, state = self._answer_entries(x_cavity)
             step = self.step if self.n_own else 1.0
             self._x_site = _blend(self._x_site, x_site, step)
-            self._z_site = z_site if z_site.mean is self.signal.y else _blend(self._z_site, z_site, step)
+            self._z_site = (
+                z_site if z_site.mean is self.signal.y else _blend(self._z_site, z_site, step)
+            )
             move = _energy(self._live * (state.x - self._now.x)) ** 0.5 / self.step
             norm, variance = _energy(self._live * state.x), float((self._live * state.var).sum())
         if not math.isfinite(cost + move + variance):
@@ -153,7 +150,7 @@ class PropagationRun(Run):
         self._now = state
         if cost < self._least_cost:
             self._best, self._least_cost = state, cost
-        self.cost = cost
+        self._cost = cost
         power = (norm or self.signal.x_power) + variance
         change = max(move / power**0.5, min(abs(variance - self._variance) / power, 1.0))
         if self.has_converged(change, norm, variance, self._variance, step):
@@ -166,9 +163,13 @@ class PropagationRun(Run):
         damping = self._damping
         self._idle = 0 if move < self._least_move else self._idle + 1
         self._least_move = min(self._least_move, move)
-        if self._idle * self.step >= K("PA", _PATIENCE):
+        if self._idle * self.step >= _PATIENCE:
             self.step = max(self.step * damping.shrink**0.5, damping.min_step, min(self.step, 0.2))
             self._idle, self._least_move = 0, math.inf
+
+    def prediction_cost(self) -> float:
+        cost = self._least_cost if self.has_failed() else self._cost
+        return cost if cost == cost else math.inf
 
     def estimate(self) -> Estimate:
         signal = self.signal
@@ -207,9 +208,8 @@ def propagation(
 
 def _blend(old: Gaussian, new: Gaussian, step: float) -> Gaussian:
     """Mix the densities' logarithms."""
-    e = K("BE", 1)
-    kept, taken = (1 - step) / old.var**e, step / new.var**e
-    return Gaussian((kept * old.mean + taken * new.mean) / (kept + taken), (kept * old.var + taken * new.var) / (kept + taken))
+    kept, taken = (1 - step) / old.var, step / new.var
+    return Gaussian((kept * old.mean + taken * new.mean) / (kept + taken), 1 / (kept + taken))
 
 
 def _energy(vector: Array) -> float:

@@ -5,7 +5,7 @@ import numpy as np
 from .._matrix.base import PreparedMatrix
 from .._memory import require_memory
 from .._validation import Array
-from .propagation import Gaussian, K
+from .propagation import Gaussian
 
 # An eigenvalue of the Gram matrix below the first fraction of the largest is zero. If there is one
 # between the two, squaring has cost too many digits, and the SVD is used.
@@ -13,19 +13,13 @@ _ZERO, _CLEAR = 2e-14, 1e-11
 _VAGUE = 1e24
 
 
-def spectral_bytes(matrix: PreparedMatrix) -> int:
-    m, n = matrix.shape
-    return (16 if matrix.dtype.kind == "c" else 8) * (2 * m * n + 4 * min(m, n) ** 2)
-
-
 class SpectralStep:
     """With B = A / norms and the sites' variances v and w, this works with v B B^H + w I."""
 
-    @property
-    def first_step(self): return K("VS", 0.85)
+    first_step = 0.8
 
     def __init__(self, matrix: PreparedMatrix, unit: float) -> None:
-        require_memory(spectral_bytes(matrix), "vamp's decomposition", "gamp")
+        require_memory(matrix._vamp_bytes(), "vamp's decomposition", "gamp")
         self._m, self._n = matrix.shape
         energy = matrix._moments.column_energy
         self._live = energy > 0
@@ -64,7 +58,9 @@ class SpectralStep:
             if not values.all():
                 score += times(vectors, (inverse - seen) * parts)
         else:
-            pull = times(vectors, seen * adjoint_times(vectors, adjoint_times(self._matrix, misfit)))
+            pull = times(
+                vectors, seen * adjoint_times(vectors, adjoint_times(self._matrix, misfit))
+            )
             score = (misfit - v * times(self._matrix, pull)) / w
         # Sums over the spectrum, each in the form that does not cancel.
         gain, rank = float((values * inverse).sum()) or 1 / _VAGUE, np.count_nonzero(values)

@@ -1,0 +1,76 @@
+"""How `recover` chooses its solvers: the cheapest first, and a stronger one on poor results."""
+
+from __future__ import annotations
+
+from ._memory import fits
+from ._results import Status
+from ._solvers.iteration import Run
+from ._solvers.problem import Problem
+from ._solvers.relay import Handover, Relay
+
+# Sizes are m * n * min(m, n), which is about what a factorisation costs.
+_TINY = 1e6  # EP takes only milliseconds, and the others' large-system assumptions do not hold
+_CHEAP = 4e8  # a second opinion is worth having on any answer that is not sharp
+_EP_LIMIT = 2e11  # some minutes
+_UNDAMPED = 0.8  # GAMP that keeps to such steps is on a matrix where nothing does better
+_SHARP = 3e-3  # an answer's summed variance, over its squared norm
+_CROWDED = 0.8  # non-zeros per measurement at which any data could be fitted
+
+
+class Escalation:
+    """The policy for one signal."""
+
+    def __init__(self, problem: Problem) -> None:
+        matrix = problem.matrix
+        short = min(matrix.shape)
+        self._size = matrix._work() * short
+        self._is_one_bit = not problem.channel._measures_values
+        self.order = ["gamp"]
+        if fits(matrix._vamp_bytes()):
+            self.order.append("vamp")
+        if self._size <= _EP_LIMIT and fits(matrix._ep_bytes()):
+            self.order = ["ep", "vamp"] if self._size <= _TINY else [*self.order, "ep"]
+        # Each solver may spend about as much as it costs to start the next.
+        self._budgets = {"gamp": 100 + short // 3, "vamp": 200, "ep": 150}
+        self._finished: list[Run] = []
+
+    def __call__(self, relay: Relay) -> Handover | None:
+        run, stronger = relay.run, self.order[len(self._finished) + 1 :]
+        is_out_of_time = len(relay.records) >= relay.options.max_iter
+        if run.status is None and not self._has_stalled(relay.method, run, bool(stronger)):
+            return None
+        if run.status is Status.CONVERGED and self._is_good(relay.method, run):
+            return None
+        if relay.options.tol == 0 and run.status is not Status.DIVERGED:
+            return None
+        run.status = run.status or Status.MAX_ITER
+        self._finished.append(run)
+        if stronger and not is_out_of_time:
+            return Handover(stronger[0])
+        relay.answer = min(reversed(self._finished), key=_demerit)
+        relay.status = relay.answer.status
+        return None
+
+    def _has_stalled(self, method: str, run: Run, can_go_on: bool) -> bool:
+        budget = self._budgets[method]
+        if method != "gamp":
+            return run.n_own >= budget * (1 if can_go_on else 2)
+        # GAMP needs about 30 / step^2 iterations.
+        too_slow = run.n_own >= 8 and 30 > budget * run.typical_step() ** 2
+        return can_go_on and (run.n_own >= budget or (too_slow and not self._is_one_bit))
+
+    def _is_good(self, method: str, run: Run) -> bool:
+        estimate = run.estimate()
+        m, n = run.signal.problem.matrix.shape
+        norm = float((abs(estimate.x) ** 2).sum())
+        if estimate.var.sum() <= _SHARP * norm and (
+            m > n or estimate.support_prob.sum() <= _CROWDED * m
+        ):
+            return True
+        if method == "gamp" and (self._is_one_bit or run.typical_step() >= _UNDAMPED):
+            return self._size > _CHEAP / 30
+        return method == "ep" or (method == "vamp" and self._size > _CHEAP)
+
+
+def _demerit(run: Run) -> tuple[bool, float]:
+    return run.status is not Status.CONVERGED, run.prediction_cost()
