@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 from ._memory import fits
 from ._results import Status
 from ._solvers.iteration import Run
 from ._solvers.problem import Problem
+from ._solvers.propagation import PropagationRun, linear_step
 from ._solvers.relay import Handover, Relay
+from ._solvers.spectral_step import SpectralStep
 
 # Sizes are m * n * min(m, n), which is about what a factorisation costs.
 _TINY = 1e6  # EP takes only milliseconds, and the others' large-system assumptions do not hold
@@ -14,13 +18,19 @@ _CHEAP = 4e8  # a second opinion is worth having on any answer that is not sharp
 _EP_LIMIT = 2e11  # some minutes
 _UNDAMPED = 0.8  # GAMP that keeps to such steps is on a matrix where nothing does better
 _SHARP = 3e-3  # an answer's summed variance, over its squared norm
+_CONFIDENT = 0.1  # the same, for an answer that would mislead if it were wrong
+_OVERFIT = 3.0  # nats of evidence that learning the prior gains even from a dense x
 _CROWDED = 0.8  # non-zeros per measurement at which any data could be fitted
 
 
 class Escalation:
-    """The policy for one signal."""
+    """The policy for one signal.
 
-    def __init__(self, problem: Problem) -> None:
+    With `may_doubt`, a confident answer that chance could have produced is replaced by that of the
+    method "wary", whose prior is too dense to be fooled.
+    """
+
+    def __init__(self, problem: Problem, may_doubt: bool = False) -> None:
         matrix = problem.matrix
         short = min(matrix.shape)
         self._size = matrix._work() * short
@@ -31,15 +41,23 @@ class Escalation:
         if self._size <= _EP_LIMIT and fits(matrix._ep_bytes()):
             self.order = ["ep", "vamp"] if self._size <= _TINY else [*self.order, "ep"]
         # Each solver may spend about as much as it costs to start the next.
-        self._budgets = {"gamp": 100 + short // 3, "vamp": 200, "ep": 150}
+        self._budgets = {"gamp": 80 + short // 6, "vamp": 200, "ep": 150}
         self._finished: list[Run] = []
+        self._may_doubt = may_doubt
+        self._doubts: dict[Run, bool] = {}
 
     def __call__(self, relay: Relay) -> Handover | None:
         run, stronger = relay.run, self.order[len(self._finished) + 1 :]
+        if relay.method == "wary":
+            return None
         is_out_of_time = len(relay.records) >= relay.options.max_iter
         if run.status is None and not self._has_stalled(relay.method, run, bool(stronger)):
             return None
-        if run.status is Status.CONVERGED and self._is_good(relay.method, run):
+        if (
+            run.status is Status.CONVERGED
+            and self._is_good(relay.method, run)
+            and not self._is_chance(run)
+        ):
             return None
         if relay.options.tol == 0 and run.status is not Status.DIVERGED:
             return None
@@ -47,7 +65,10 @@ class Escalation:
         self._finished.append(run)
         if stronger and not is_out_of_time:
             return Handover(stronger[0])
-        relay.answer = min(reversed(self._finished), key=_demerit)
+        credible = [each for each in reversed(self._finished) if not self._is_chance(each)]
+        if not credible and not is_out_of_time:
+            return Handover("wary")
+        relay.answer = min(credible or [run], key=_demerit)
         relay.status = relay.answer.status
         return None
 
@@ -55,8 +76,8 @@ class Escalation:
         budget = self._budgets[method]
         if method != "gamp":
             return run.n_own >= budget * (1 if can_go_on else 2)
-        # GAMP needs about 30 / step^2 iterations.
-        too_slow = run.n_own >= 8 and 30 > budget * run.typical_step() ** 2
+        # GAMP needs about 25 / step^2 iterations.
+        too_slow = run.n_own >= 8 and 25 > budget * run.typical_step() ** 2
         return can_go_on and (run.n_own >= budget or (too_slow and not self._is_one_bit))
 
     def _is_good(self, method: str, run: Run) -> bool:
@@ -70,6 +91,28 @@ class Escalation:
         if method == "gamp" and (self._is_one_bit or run.typical_step() >= _UNDAMPED):
             return self._size > _CHEAP / 30
         return method == "ep" or (method == "vamp" and self._size > _CHEAP)
+
+    def _is_chance(self, run: Run) -> bool:
+        """Among all supports, some fit any data well. Their evidence is then no more than that of
+        a dense x, since it includes the price of naming the support."""
+        if not (self._may_doubt and isinstance(run, PropagationRun)):
+            return False
+        if run not in self._doubts:
+            estimate = run.estimate()
+            signal, (m, n) = run.signal, run.signal.problem.matrix.shape
+            # With fewer rows than columns, "only noise" is a claim about x too.
+            claimed = (abs(estimate.x) ** 2).sum() + (m < n) * n * signal.x_power * signal.x_unit**2
+            is_confident = estimate.var.sum() < _CONFIDENT * claimed
+            is_sparse = estimate.support_prob.sum() < 0.9 * len(estimate.x)
+            self._doubts[run] = is_confident and is_sparse and _evidence_over_dense(run) < _OVERFIT
+        return self._doubts[run]
+
+
+def _evidence_over_dense(run: PropagationRun) -> float:
+    if run.status is Status.DIVERGED:
+        return -math.inf
+    spectrum = linear_step(run.signal.problem.matrix, SpectralStep)
+    return run.log_evidence() - spectrum.dense_log_evidence(run.signal.y)
 
 
 def _demerit(run: Run) -> tuple[bool, float]:

@@ -1,5 +1,6 @@
 """The call that needs no settings."""
 
+import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -89,6 +90,16 @@ def recover(
         "gamp": partial(parallel_updates, problem, options, DEFAULT_DAMPING, centring, plan),
         "vamp": lambda: vamp_method(problem, options, DEFAULT_DAMPING)(),
         "ep": lambda: ep_method(problem, options, DEFAULT_DAMPING)(),
+        "wary": lambda: vamp_method(_with_dense_prior(problem), options, DEFAULT_DAMPING)(),
     }
-    driver = Driver(problem, options, relay(methods, first, partial(Escalation, problem)), first)
+    policy = partial(Escalation, problem, may_doubt=prior is None and type(channel) is AWGN)
+    driver = Driver(problem, options, relay(methods, first, policy), first)
     return conclude(problem, driver.solve(plan), "recover", _ADVICE)
+
+
+def _with_dense_prior(problem: Problem) -> Problem:
+    """So many non-zeros that the measurements cannot seem to pin them down."""
+    m, n = problem.matrix.shape
+    twin = copy.copy(problem)
+    twin.prior = GaussianMixture(1, rate=min(m / n, 0.45), means=0.0)
+    return twin

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 SINGLE_EPSILON, DOUBLE_EPSILON = 2.0**-23, 2.0**-52
 _UNLIMITED = 1 << 62
+_FEW = 64  # a signal is expected to take at most this many atoms, whatever it may
 # Multiplications, at about 20 per nanosecond, that pay for a thread or fill one piece of a batch.
 _WORK_PER_THREAD = 1 << 23
 _WORK_PER_PIECE = 1 << 27
@@ -67,7 +68,7 @@ def search(
         raise ValueError("nonnegative=True needs real A and y")
     kernels = _native.pursuit_single if is_single else _native.pursuit_double
     if y.ndim == 1 and progress is False and kind != "joint":
-        dictionary = matrix._dictionary(kernels, planes, n_nonzero if n_nonzero < rank else rank)
+        dictionary = matrix._dictionary(kernels, planes, n_nonzero if n_nonzero < _FEW else _FEW)
         pursuit = getattr(kernels, kind)(
             dictionary, n_nonzero, limit, max_iter, epsilon, setting, None
         )
@@ -89,7 +90,7 @@ def search(
             advance(count)
         else:
             uses_gram = kind != "Thresholding"
-            dictionary = matrix._dictionary(kernels, planes, atoms * count * uses_gram)
+            dictionary = matrix._dictionary(kernels, planes, min(atoms, _FEW) * count * uses_gram)
             parts = _share_out(
                 lambda check: getattr(kernels, kind)(
                     dictionary, n_nonzero, limit, max_iter, epsilon, setting, check

@@ -38,20 +38,31 @@ class ExactStep:
     def forward(self, x: Array) -> Array:
         return self._times(x, False)
 
-    def _invert(self, long: Array, diagonal: Array, vector: Array) -> tuple[Array, Array, Array]:
-        """For S = B long B^H + diagonal: S^-1 vector, diag(S^-1) and diag(B^H S^-1 B)."""
+    def _factor(self, long: Array, diagonal: Array) -> Array:
+        """The lower Cholesky factor of S = B long B^H + diagonal; B is A or A^H, the wide one."""
         name = "herk" if self._short.dtype.kind == "c" else "syrk"
-        rank_update, multiply = linalg.get_blas_funcs([name, "trmm"], [self._short])
-        cholesky, invert = linalg.get_lapack_funcs(["potrf", "trtri"], [self._short])
+        rank_update: Any = linalg.get_blas_funcs(name, [self._short])
+        cholesky: Any = linalg.get_lapack_funcs("potrf", [self._short])
         system = rank_update(1.0, self._short * np.sqrt(long), lower=True)
         sums = system.diagonal() + diagonal
         for ridge in _RIDGES:
             np.fill_diagonal(system, sums * (1 + ridge))
             factor, failed = cholesky(system, lower=True)
             if not failed:
-                break
-        else:
-            raise np.linalg.LinAlgError
+                return factor
+        raise np.linalg.LinAlgError
+
+    def log_determinant(self, x_site: Gaussian, z_site: Gaussian) -> float:
+        v, w = x_site.var, z_site.var
+        factor = self._factor(v, w) if self._is_wide else self._factor(1 / w, 1 / v)
+        outer = 0.0 if self._is_wide else np.log(v).sum() + np.log(w).sum()
+        return float(2 * np.log(factor.diagonal().real).sum() + outer)
+
+    def _invert(self, long: Array, diagonal: Array, vector: Array) -> tuple[Array, Array, Array]:
+        """S^-1 vector, diag(S^-1) and diag(B^H S^-1 B)."""
+        multiply: Any = linalg.get_blas_funcs("trmm", [self._short])
+        invert: Any = linalg.get_lapack_funcs("trtri", [self._short])
+        factor = self._factor(long, diagonal)
         solution = linalg.cho_solve((factor, True), vector, check_finite=False)
         inverse = invert(factor, lower=True, overwrite_c=True)[0]
         return (

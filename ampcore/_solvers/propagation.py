@@ -8,19 +8,22 @@ site. EP keeps a variance per entry; VAMP pools them, which lets one decompositi
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from .. import _native
+from .._matrix.base import PreparedMatrix
 from .._matrix.centring import Centring, centre
 from .._results import Status
 from .._validation import Array
 from .damping import AdaptiveDamping
 from .iteration import Estimate, Method, Options, Run, Start, Stepper, mismatch
 from .problem import Problem, Signal
+
+T = TypeVar("T")
 
 # A posterior variance is held between these fractions of its cavity's, so that sites are proper.
 _LEAST_SHARE, _MOST_SHARE = 1e-4, 1 - 1e-4
@@ -45,6 +48,9 @@ class LinearStep(Protocol):
     def cavities(self, x_site: Gaussian, z_site: Gaussian) -> tuple[Gaussian, Gaussian]: ...
 
     def forward(self, x: Array) -> Array: ...
+
+    def log_determinant(self, x_site: Gaussian, z_site: Gaussian) -> float:
+        """Of A v A^H + w, where v and w are the sites' variances."""
 
 
 class _State(NamedTuple):
@@ -171,6 +177,18 @@ class PropagationRun(Run):
         cost = self._least_cost if self.has_failed() else self._cost
         return cost if cost == cost else math.inf
 
+    def log_evidence(self) -> float:
+        """EP's estimate of ln p(y) under Gaussian noise, without the terms in pi."""
+        x_site, z_site, half = self._x_site, self._z_site, self.signal.planes / 2
+        (r, r_var), (p, p_var) = self._linear.cavities(x_site, z_site)
+        misfit = z_site.mean - self._linear.forward(x_site.mean)
+        score = (z_site.mean - p) / (p_var + z_site.var)
+        joint = self._linear.log_determinant(x_site, z_site) + (misfit.conj() * score).real.sum()
+        # Each site's own partition function is replaced by the prior's.
+        sites = np.log1p(x_site.var / r_var) + np.abs(r - x_site.mean) ** 2 / (r_var + x_site.var)
+        exact = self._prior.evaluate(r, r_var, True)[3]
+        return float((self._live * (exact + half * sites)).sum() - half * joint)
+
     def estimate(self) -> Estimate:
         signal = self.signal
         state = self._best if self.has_failed() else self._now
@@ -187,13 +205,17 @@ class PropagationRun(Run):
 
 
 def propagation(
-    problem: Problem, options: Options, damping: AdaptiveDamping, kind: type, solver: str
+    problem: Problem,
+    options: Options,
+    damping: AdaptiveDamping,
+    kind: Callable[[PreparedMatrix, float], LinearStep],
+    solver: str,
 ) -> Method:
     """`kind` makes the linear step, which is put off until a signal needs it."""
 
     def begin(indices: Sequence[int], starts: Sequence[Start | None]) -> list[PropagationRun]:
         centring = centre(problem.matrix, True, True)
-        linear = problem.matrix._derived(kind, lambda: kind(problem.matrix, centring.unit))
+        linear = linear_step(problem.matrix, kind)
         return [
             PropagationRun(problem, index, start, options, damping, centring, linear, solver)
             for index, start in zip(indices, starts, strict=True)
@@ -204,6 +226,10 @@ def propagation(
             run.iterate()
 
     return lambda: nullcontext(Stepper(begin, iterate))
+
+
+def linear_step(matrix: PreparedMatrix, kind: Callable[[PreparedMatrix, float], T]) -> T:
+    return matrix._derived(kind, lambda: kind(matrix, centre(matrix, True, True).unit))
 
 
 def _blend(old: Gaussian, new: Gaussian, step: float) -> Gaussian:

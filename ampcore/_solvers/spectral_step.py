@@ -45,9 +45,28 @@ class SpectralStep:
     def forward(self, x: Array) -> Array:
         return times(self._matrix, self._norms * x)
 
+    def _variances(self, x_site: Gaussian, z_site: Gaussian) -> tuple[float, float]:
+        return float(self.pool_entries(x_site.var, 2)[0] * self._norms[0] ** 2), float(z_site.var)
+
+    def log_determinant(self, x_site: Gaussian, z_site: Gaussian) -> float:
+        v, w = self._variances(x_site, z_site)
+        return float(np.log1p(v * self._values / w).sum() + self._m * np.log(w))
+
+    def dense_log_evidence(self, y: Array) -> float:
+        """As `PropagationRun.log_evidence`, for a Gaussian x and the likeliest two variances."""
+        values = self._values[self._values > 0]
+        along = y if self._is_wide else adjoint_times(self._matrix, y)
+        energy = np.abs(adjoint_times(self._vectors, along)[self._values > 0]) ** 2
+        energy = energy if self._is_wide else energy / values
+        total = float(np.square(np.abs(y)).sum())
+        ratios = np.geomspace(1e-4, 1e14, 60)[:, None] * values / values.max(initial=1e-300)
+        misfit = (energy / (1 + ratios)).sum(axis=1) + max(total - energy.sum(), 1e-15 * total)
+        costs = np.log1p(ratios).sum(axis=1) + self._m * (1 + np.log(misfit / self._m + 1e-300))
+        return -float(costs.min()) * (1 if y.dtype.kind == "c" else 0.5)
+
     def cavities(self, x_site: Gaussian, z_site: Gaussian) -> tuple[Gaussian, Gaussian]:
         m, n, values, vectors = self._m, self._n_live, self._values, self._vectors
-        v, w = float(self.pool_entries(x_site.var, 2)[0] * self._norms[0] ** 2), float(z_site.var)
+        v, w = self._variances(x_site, z_site)
         misfit = z_site.mean - self.forward(x_site.mean)
         inverse = 1 / (v * values + w)
         seen = inverse * (values > 0)

@@ -45,11 +45,11 @@ cdef class Basis:
 
         Returns its distance from their span, or 0 if that is only rounding error.
         """
-        cdef Py_ssize_t size = self.q.count
+        cdef Py_ssize_t k, size = self.q.count
         cdef real* vector = row(self.q, size)
         cdef real* components = self.column(size)
         cdef real before = 1, square = 1
-        cdef double least = (64 * EPSILON) ** 2 * (size + 1)
+        cdef double least = (64 * EPSILON) ** 2 * (size + 1), reach = 0.0
         while size:
             if before == 1:
                 self.split(vector, components)
@@ -61,6 +61,13 @@ cdef class Basis:
             if 2 * square >= before:  # too little cancelled to have spoilt the orthogonality
                 break
             before = square
+        if square < 1e-3:
+            # Rounding errors grow with the coefficients that express the vector in the atoms.
+            self.solve(components, self.spare)
+            for k in range(size):
+                reach += <double> self.spare[k] * self.spare[k]
+            if square <= least * reach / 64:
+                return 0
         components[size] = sqrt(square)
         scale(vector, 1 / components[size], self.length)
         if self.planes == 2:

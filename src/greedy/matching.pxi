@@ -30,6 +30,8 @@ cdef class Matching(Search):
             if level <= (8 * EPSILON * self.residual_norm) ** 2:
                 outcome = NO_COLUMN_HELPS
                 break
+            # The first of two columns that tie within rounding, so that twins are not both used.
+            level *= max(1.0 - 16 * EPSILON * self.reference / sqrt(level), 0.5)
             if self.setting > 0.0:
                 level = min(level, <real> max((self.setting * self.residual_norm) ** 2, STALE * level))
             k = first_reaching(self.scores, level, self.plane)

@@ -45,7 +45,7 @@ cdef class Search:
         self.data_epsilon, self.planes = data_epsilon, dictionary.planes
         self.length, self.plane = dictionary.length, dictionary.plane
         self.width = self.planes * self.plane
-        self.expected_atoms = min(max_atoms, dictionary.m, 128)
+        self.expected_atoms = min(max_atoms if max_atoms <= 128 else 32, dictionary.m)
 
     def __dealloc__(self):
         PyMem_RawFree(self.memory.block)
