@@ -66,7 +66,11 @@ class Escalation:
         if stronger and not is_out_of_time:
             return Handover(stronger[0])
         credible = [each for each in reversed(self._finished) if not self._is_chance(each)]
-        if not credible and not is_out_of_time:
+        if (
+            not is_out_of_time
+            and self._is_chance(min(reversed(self._finished), key=_demerit))
+            and all(each.status is not Status.CONVERGED for each in credible)
+        ):
             return Handover("wary")
         relay.answer = min(credible or [run], key=_demerit)
         relay.status = relay.answer.status
