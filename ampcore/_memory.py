@@ -17,11 +17,11 @@ def memory_limit() -> float:
     return min(limit for limit in limits if limit > 0)
 
 
-def fits(size: int) -> bool:
+def fits(size: float) -> bool:
     """Half of the limit is left for the matrix and for the rest of the program."""
     return size <= _ALWAYS_FITS or size <= memory_limit() / 2
 
 
-def require_memory(size: int, purpose: str, instead: str) -> None:
+def require_memory(size: float, purpose: str, instead: str) -> None:
     if not fits(size):
         raise MemoryError(f"{purpose} needs {size / 1e9:.3g} GB; use {instead} instead")

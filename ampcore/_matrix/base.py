@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from .. import _native
+from .._threads import team_size
 from .._validation import Array
 
 if TYPE_CHECKING:
@@ -19,9 +21,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# Signals that iterate in step, and a bound on their number times m + n, at 250 bytes each.
-_MAX_GROUP = 66
-_GROUP_ENTRIES = 1 << 20
+# An operator with at most this many entries is written out.
+SMALL_ENTRIES = 1 << 20
 # With a smaller matrix a signal holds the GIL for too much of its time to gain from threads.
 THREADED_ENTRIES = 1 << 17
 
@@ -91,7 +92,11 @@ class PreparedMatrix(ABC):
         """Raises ValueError unless every entry is finite."""
 
     @abstractmethod
-    def _products(self, centring: Centring) -> Products: ...
+    def _forward(self, x: Array) -> Array:
+        """A @ x, at about the matrix's own precision."""
+
+    @abstractmethod
+    def _adjoint(self, s: Array) -> Array: ...
 
     @abstractmethod
     def _dense(self) -> Array:
@@ -109,26 +114,70 @@ class PreparedMatrix(ABC):
         """Copies of the matrix and of its Gram matrix, in double precision."""
         return (16 if self.dtype.kind == "c" else 8) * (2 * self._work() + 4 * min(self.shape) ** 2)
 
-    def _ep_bytes(self) -> int:
-        return 3 * self._vamp_bytes() // 2
+    def _ep_bytes(self) -> float:
+        return 1.5 * PreparedMatrix._vamp_bytes(self) if self._is_explicit() else math.inf
+
+    def _is_explicit(self) -> bool:
+        """Whether `_dense` may be called."""
+        return True
+
+    def _is_decomposable(self) -> bool:
+        """Whether `_scaled` may be called, and the Gram matrix of its short side formed."""
+        return True
+
+    def _scaled(self, factors: Array) -> Any:
+        """A copy in double precision, dense or sparse, with each column times its factor."""
+        return self._dense() * factors
+
+    def _row_gain(self) -> float | None:
+        """c, if it is known that A A^H = c I."""
+        return None
+
+    def _require_columns(self, solver: str) -> None:  # noqa: B027
+        """Refuse a solver that cannot work from products alone."""
+
+    def _allows_threads(self) -> bool:
+        """Users' operators may not be safe to call from two threads."""
+        return True
 
     def _plan(self, signals: int, workers: int | None) -> Plan:
         """How GAMP should share out this many signals."""
-        return Plan(group=max(1, min(_MAX_GROUP, _GROUP_ENTRIES // sum(self.shape))))
+        return Plan()
 
+    def _one_signal_per_thread(self, signals: int, workers: int | None, entries: int) -> Plan:
+        return Plan(teams=team_size(workers, signals if entries >= THREADED_ENTRIES else 1))
+
+    @abstractmethod
     def _passes(
         self, centring: Centring, dtype: np.dtype[Any], plan: Plan
     ) -> AbstractContextManager[Pass]:
-        """GAMP's iteration for messages of type `dtype`, here from the separate products."""
-        products = self._products(centring)
-        messages = _native.messages
+        """GAMP's iteration for messages of type `dtype`."""
 
-        def run(exchanges: list[Exchange]) -> None:
-            mean = np.empty((len(exchanges), self.shape[1]), dtype)
-            var = np.empty(mean.shape, mean.real.dtype)
-            messages.send_inputs(exchanges, mean, var)
-            mean, var = products.forward(mean, var)
-            messages.relay_outputs(exchanges, mean, var)
-            messages.receive_inputs(exchanges, *products.adjoint(mean, var))
 
-        return nullcontext(run)
+def separate_passes(products: Products, n: int, dtype: np.dtype[Any]) -> AbstractContextManager[Pass]:
+    """GAMP's iteration for a matrix that has no fused pass."""
+    messages = _native.messages
+
+    def run(exchanges: list[Exchange]) -> None:
+        mean = np.empty((len(exchanges), n), dtype)
+        var = np.empty(mean.shape, mean.real.dtype)
+        messages.send_inputs(exchanges, mean, var)
+        mean, var = products.forward(mean, var)
+        messages.relay_outputs(exchanges, mean, var)
+        messages.receive_inputs(exchanges, *products.adjoint(mean, var))
+
+    return nullcontext(run)
+
+
+def by_planes(product: Callable[[Array], Array], vector: Array, dtype: np.dtype[Any]) -> Array:
+    """Apply a matrix of type `dtype` to vectors of its own type only."""
+    if vector.dtype.kind == "c" and dtype.kind != "c":
+        return product(vector.real.astype(dtype)) + 1j * product(vector.imag.astype(dtype))
+    return product(vector.astype(dtype, copy=False))
+
+
+def check_entry_size(size: float, dtype: np.dtype[Any]) -> None:
+    """The squares of typical entries, summed, must stay clear of overflow and underflow."""
+    low, high = (1e-17, 1e16) if dtype.char in "fF" else (1e-140, 1e140)
+    if size and not low <= size <= high:
+        raise ValueError(f"the entries of a {dtype} A must be about {low:g} to {high:g} in size")

@@ -12,7 +12,7 @@ import numpy as np
 from .. import _native
 from .._threads import team, team_size
 from .._validation import Array, non_finite_error
-from .base import THREADED_ENTRIES, Moments, Pass, Plan, PreparedMatrix
+from .base import THREADED_ENTRIES, Moments, Pass, Plan, PreparedMatrix, by_planes, check_entry_size, separate_passes
 from .centring import Centring
 
 if TYPE_CHECKING:
@@ -30,8 +30,9 @@ _MANY_SIGNALS = 8
 _GRAM_ATOMS = 200
 _GRAM_BYTES = 1 << 29
 _GRAM_ASPECT = 64
-# The typical entries whose squares, summed, stay clear of overflow and underflow.
-_ENTRY_RANGE = {4: (1e-17, 1e16), 8: (1e-140, 1e140)}
+# Signals that iterate in step, and a bound on their number times m + n, at 250 bytes each.
+_MAX_GROUP = 66
+_GROUP_ENTRIES = 1 << 20
 
 
 class DenseMatrix(PreparedMatrix):
@@ -96,24 +97,23 @@ class DenseMatrix(PreparedMatrix):
     def _check_entries(self, line_energy: Array) -> None:
         worst = int(np.argmax(line_energy))  # the first NaN, if there is one
         line = self._lines[worst]
-        low, high = _ENTRY_RANGE[line.real.itemsize]
-        size = (line_energy[worst] / line.size) ** 0.5
-        if low <= size <= high or (size == 0 and not self._array.any()):
-            return
         if not np.isfinite(line).all():
             raise non_finite_error("A")
-        raise ValueError(
-            f"the entries of a {self.dtype} A must be about {low:g} to {high:g} in size"
-        )
+        size = (line_energy[worst] / line.size) ** 0.5
+        check_entry_size(size or 1e-300 * self._array.any(), self.dtype)
 
-    def _products(self, centring: Centring) -> DenseProducts:
-        return DenseProducts(self._array, centring)
+    def _forward(self, x: Array) -> Array:
+        return by_planes(self._array.__matmul__, x, self.dtype)
+
+    def _adjoint(self, s: Array) -> Array:
+        return by_planes(self._array.__rmatmul__, s.conj(), self.dtype).conj()
 
     def _plan(self, signals: int, workers: int | None) -> Plan:
         if signals >= _MANY_SIGNALS:
             shares = signals // _MANY_SIGNALS if self._array.size >= THREADED_ENTRIES else 1
             teams = team_size(workers, shares)
-            return Plan(min(super()._plan(signals, workers).group, -(-signals // teams)), teams)
+            group = min(_MAX_GROUP, _GROUP_ENTRIES // sum(self.shape), -(-signals // teams))
+            return Plan(max(group, 1), teams)
         shares = min(self._array.nbytes // _BYTES_PER_THREAD, len(self._lines))
         return Plan(threads=team_size(workers, shares))
 
@@ -121,7 +121,7 @@ class DenseMatrix(PreparedMatrix):
         self, centring: Centring, dtype: np.dtype[Any], plan: Plan
     ) -> AbstractContextManager[Pass]:
         if plan.group > 1:
-            return super()._passes(centring, dtype, plan)
+            return separate_passes(DenseProducts(self._array, centring), self.shape[1], dtype)
         return self._fused_passes(centring, plan.threads)
 
     @contextmanager

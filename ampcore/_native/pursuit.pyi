@@ -15,6 +15,9 @@ class DenseDictionary(Dictionary):
     def __init__(self, array: Array, planes: int) -> None: ...
     def with_gram(self) -> DenseDictionary: ...
 
+class CallbackDictionary(Dictionary):
+    def __init__(self, m: int, norms: Array, planes: int, column: Callable[[int], Array], adjoint: Callable[[Array], Array], entries: int) -> None: ...
+
 class Search:
     def __init__(
         self,

@@ -98,7 +98,7 @@ def search(
                 signals,
                 y_type,
                 work,
-                workers,
+                workers if matrix._allows_threads() else 1,
                 advance,
             )
     if y.ndim == 1:

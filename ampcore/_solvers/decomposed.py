@@ -106,15 +106,16 @@ def ep(
     problem = Problem(A, y, prior, channel)
     options = Options(max_iter, tol, start, callback, workers, progress)
     options.check(problem)
+    problem.matrix._require_columns("ep")
     driver = Driver(problem, options, ep_method(problem, options, as_damping(damping)), "ep")
     advice = "Try a larger max_iter, a smaller step, or models that are closer to the data."
     return conclude(problem, driver.solve(Plan()), "ep", advice)
 
 
 def vamp_method(problem: Problem, options: Options, damping: AdaptiveDamping) -> Method:
-    from .spectral_step import SpectralStep
+    from .iterative_step import vamp_step
 
-    return propagation(problem, options, damping, SpectralStep, "vamp")
+    return propagation(problem, options, damping, vamp_step, "vamp")
 
 
 def ep_method(problem: Problem, options: Options, damping: AdaptiveDamping) -> Method:

@@ -19,6 +19,8 @@ class ExactStep:
     first_step = 0.85
 
     def __init__(self, matrix: PreparedMatrix, unit: float) -> None:
+        if not matrix._is_explicit():
+            raise ValueError("ep would have to make this large A dense; use recover, gamp or vamp")
         require_memory(matrix._ep_bytes(), "ep's factorisation", "gamp")
         self._is_wide = matrix.shape[0] <= matrix.shape[1]
         array = np.multiply(matrix._dense(), np.float64(1 / unit))

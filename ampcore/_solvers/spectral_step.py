@@ -25,12 +25,13 @@ class SpectralStep:
         self._live = energy > 0
         self._n_live = max(int(self._live.sum()), 1)
         self._norms = np.where(self._live, energy**0.5 / unit, 1.0)
-        self._matrix = matrix._dense() / (self._norms * unit)
+        self._matrix = matrix._scaled(1 / (self._norms * unit))
         self._is_wide = self._m <= self._n
         short = self._matrix if self._is_wide else self._matrix.conj().T
-        values, self._vectors = np.linalg.eigh(short @ short.conj().T)
+        gram, is_dense = short @ short.conj().T, isinstance(short, np.ndarray)
+        values, self._vectors = np.linalg.eigh(gram if is_dense else gram.toarray())
         least = _ZERO * values[-1]
-        if np.any((values > least) & (values < _CLEAR * values[-1])):
+        if is_dense and np.any((values > least) & (values < _CLEAR * values[-1])):
             self._vectors, singular, _ = np.linalg.svd(short, full_matrices=False)
             values, least = singular**2, _ZERO**2 * singular[0] ** 2
         self._values = np.where(values > least, values, 0.0)

@@ -25,6 +25,19 @@ cdef inline void apply_entry(
     p_var[0] = max(p_var[0] + square * x.delta_var, z_var[0])
 
 
+cdef inline void apply_complex_entry(
+    double re, double im, Coefficient x, const double* frozen, Py_ssize_t stride, Block* block,
+    Py_ssize_t i, double* z_re, double* z_im, double* z_var,
+) noexcept nogil:
+    cdef double square = re * re + im * im
+    z_re[0] += re * x.re - im * x.im
+    z_im[0] += re * x.im + im * x.re
+    z_var[0] += square * x.var
+    block.mean[0][i] += re * x.delta_re - im * x.delta_im - square * x.delta_var * frozen[0]
+    block.mean[1][i] += re * x.delta_im + im * x.delta_re - square * x.delta_var * frozen[stride]
+    block.var[i] = max(block.var[i] + square * x.delta_var, z_var[0])
+
+
 cdef void visit_gaussian_rows(
     const floating* pending, const floating* column, Coefficient x, const double* frozen,
     const double* y, const double* noise, double* restrict p, double* restrict p_var,
@@ -48,7 +61,7 @@ cdef inline void apply_column(
 ) noexcept nogil:
     """Move p and vp with one coefficient, and add it to this sweep's fresh Ax and |A|^2 vx."""
     cdef Py_ssize_t i
-    cdef double re, im, square
+    cdef double re, im
     if block.planes == 1:
         for i in range(block.count):
             apply_entry(
@@ -57,14 +70,7 @@ cdef inline void apply_column(
     for i in range(block.count):
         re = column[2 * i] if is_complex else column[i]
         im = column[2 * i + 1] if is_complex else 0.0
-        square = re * re + im * im
-        z_re[i] += re * x.re - im * x.im
-        z_im[i] += re * x.im + im * x.re
-        z_var[i] += square * x.var
-        block.mean[0][i] += re * x.delta_re - im * x.delta_im - square * x.delta_var * frozen[i]
-        block.mean[1][i] += (
-            re * x.delta_im + im * x.delta_re - square * x.delta_var * frozen[stride + i])
-        block.var[i] = max(block.var[i] + square * x.delta_var, z_var[i])
+        apply_complex_entry(re, im, x, frozen + i, stride, block, i, z_re + i, z_im + i, z_var + i)
 
 
 cdef struct ColumnSums:
@@ -150,7 +156,8 @@ cdef class Sweep:
                     self.outputs.load(block, start)
                 else:
                     self.outputs.load_border(block)
-                copy(block.var, self.outputs.old(RECEIVED, planes) + start, block.count)
+                for i in range(block.count):
+                    block.var[i] = max(self.outputs.old(RECEIVED, planes)[start + i], TINY)
                 for plane in range(planes):
                     frozen = self.outputs.new(DAMPED, plane) + start
                     z = self.outputs.old(RECEIVED, plane) + start
