@@ -154,7 +154,9 @@ class PreparedMatrix(ABC):
         """GAMP's iteration for messages of type `dtype`."""
 
 
-def separate_passes(products: Products, n: int, dtype: np.dtype[Any]) -> AbstractContextManager[Pass]:
+def separate_passes(
+    products: Products, n: int, dtype: np.dtype[Any]
+) -> AbstractContextManager[Pass]:
     """GAMP's iteration for a matrix that has no fused pass."""
     messages = _native.messages
 

@@ -12,7 +12,16 @@ import numpy as np
 from .. import _native
 from .._threads import team, team_size
 from .._validation import Array, non_finite_error
-from .base import THREADED_ENTRIES, Moments, Pass, Plan, PreparedMatrix, by_planes, check_entry_size, separate_passes
+from .base import (
+    THREADED_ENTRIES,
+    Moments,
+    Pass,
+    Plan,
+    PreparedMatrix,
+    by_planes,
+    check_entry_size,
+    separate_passes,
+)
 from .centring import Centring
 
 if TYPE_CHECKING:

@@ -40,7 +40,9 @@ class OperatorMatrix(PreparedMatrix):
         declared = getattr(operator, "dtype", None)
         super().__init__((m, n), native_type(np.dtype(float if declared is None else declared)))
         self._operator = operator
-        self._has_squares = all(hasattr(operator, f"squared_{name}") for name in ("matvec", "rmatvec"))
+        self._has_squares = all(
+            hasattr(operator, f"squared_{name}") for name in ("matvec", "rmatvec")
+        )
         if self.dtype.kind != "c" and np.iscomplexobj(operator.matvec(np.ones(n, self.dtype))):
             self.dtype = np.promote_types(self.dtype, np.complex64)
         x, s = self._probe(n, 0), self._probe(m, 1)
@@ -169,7 +171,9 @@ class OperatorMatrix(PreparedMatrix):
         if self._is_explicit():
             return self._written()._dictionary(kernels, planes, atoms)
         norms, work = self._derived("norms", self._column_norms), 200 * sum(self.shape)
-        return kernels.CallbackDictionary(self.shape[0], norms, planes, self._line, self._adjoint, work)
+        return kernels.CallbackDictionary(
+            self.shape[0], norms, planes, self._line, self._adjoint, work
+        )
 
     def _allows_threads(self) -> bool:
         return self._is_explicit()
@@ -228,7 +232,9 @@ class _OperatorProducts:
             own, other = self._own_and_other(side)
             cross = own.conj() * (self._plain(var, side) - (other * var).sum())
             cross = cross + self._plain(other.conj() * var, side)
-            squares = squares - 2 * cross.real + abs(own) ** 2 * var.sum() + (abs(other) ** 2 * var).sum()
+            squares = (
+                squares - 2 * cross.real + abs(own) ** 2 * var.sum() + (abs(other) ** 2 * var).sum()
+            )
         return np.maximum(squares, 0) / self._unit**2
 
 

@@ -124,4 +124,6 @@ class SparseMatrix(PreparedMatrix):
 
     def _dictionary(self, kernels: Any, planes: int, atoms: int) -> Dictionary:
         norms, work = self._moments.column_energy**0.5, 8 * self._array.nnz
-        return kernels.CallbackDictionary(self.shape[0], norms, planes, self._column, self._adjoint, work)
+        return kernels.CallbackDictionary(
+            self.shape[0], norms, planes, self._column, self._adjoint, work
+        )

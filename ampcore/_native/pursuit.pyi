@@ -16,7 +16,15 @@ class DenseDictionary(Dictionary):
     def with_gram(self) -> DenseDictionary: ...
 
 class CallbackDictionary(Dictionary):
-    def __init__(self, m: int, norms: Array, planes: int, column: Callable[[int], Array], adjoint: Callable[[Array], Array], entries: int) -> None: ...
+    def __init__(
+        self,
+        m: int,
+        norms: Array,
+        planes: int,
+        column: Callable[[int], Array],
+        adjoint: Callable[[Array], Array],
+        entries: int,
+    ) -> None: ...
 
 class Search:
     def __init__(

@@ -14,6 +14,7 @@ from . import codes
 from .basis_pursuit import BasisPursuit
 from .codes import Codes, Parts, join, warn_of_failures
 from .constraints import Constraints
+from .iterative_constraints import IterativeConstraints
 
 _TOLERANCE = 1e-9
 # Rounding can end the iteration early. Its answer then stands if it is within this of the optimum.
@@ -42,7 +43,7 @@ def irls(
 
     Parameters
     ----------
-    A : array_like or PreparedMatrix, shape (m, n)
+    A : array_like, sparse matrix, operator or PreparedMatrix, shape (m, n)
         Its precision sets that of the result; the work is done in double precision.
     y : array_like, shape (m,) or (m, signals)
     p : float in (0, 1]
@@ -87,7 +88,11 @@ def irls(
     matrix._moments  # noqa: B018 - refuses NaN
     rows = matrix._derived(
         ("constraints", planes, not radius),
-        lambda: Constraints(matrix._dense(), planes, not radius),
+        lambda: (
+            Constraints(matrix._dense(), planes, not radius)
+            if matrix._is_explicit()
+            else IterativeConstraints(matrix, planes)
+        ),
     )
     dtype = np.result_type(matrix.dtype, np.complex64 if planes == 2 else np.float32)
     epsilon = float(max(np.finfo(dtype).eps, np.finfo(given.dtype).eps))

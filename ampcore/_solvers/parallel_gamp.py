@@ -39,7 +39,7 @@ def gamp(
 
     Parameters
     ----------
-    A : array_like or PreparedMatrix, shape (m, n)
+    A : array_like, sparse matrix, operator or PreparedMatrix, shape (m, n)
         Its precision sets that of the result.
     y : array_like, shape (m,) or (m, signals)
     prior : ampcore.priors.Prior
