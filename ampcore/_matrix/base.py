@@ -117,6 +117,10 @@ class PreparedMatrix(ABC):
     def _ep_bytes(self) -> float:
         return 1.5 * PreparedMatrix._vamp_bytes(self) if self._is_explicit() else math.inf
 
+    def _is_thin(self) -> bool:
+        """Whether nearly all entries are known to be zero."""
+        return False
+
     def _is_explicit(self) -> bool:
         """Whether `_dense` may be called."""
         return True

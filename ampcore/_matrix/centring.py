@@ -43,11 +43,11 @@ class Centring:
 def centre(matrix: PreparedMatrix, remove_mean: bool, unless_harmful: bool = False) -> Centring:
     return matrix._derived(
         ("centring", remove_mean, unless_harmful),
-        lambda: _centre(matrix._moments, remove_mean, unless_harmful),
+        lambda: _centre(matrix._moments, remove_mean, unless_harmful, matrix._is_thin()),
     )
 
 
-def _centre(moments: Moments, remove_mean: bool, unless_harmful: bool) -> Centring:
+def _centre(moments: Moments, remove_mean: bool, unless_harmful: bool, is_thin: bool) -> Centring:
     live_rows, live_columns = 1.0 * (moments.row_energy > 0), 1.0 * (moments.column_energy > 0)
     m, n = max(live_rows.sum(), 1), max(live_columns.sum(), 1)
     energy = float(moments.column_energy.sum())
@@ -58,11 +58,12 @@ def _centre(moments: Moments, remove_mean: bool, unless_harmful: bool) -> Centri
 
     if remove_mean and unless_harmful:
         # With very uneven lines, the noise in the means outweighs the small lines, and centring
-        # makes those nearly parallel.
+        # makes those nearly parallel. In a thin matrix it ties together rows that were apart.
         bulk = (m**-0.5 + n**-0.5) ** 2 * centred_energy
         row_energy, column_energy = (e[e > 0] for e in (moments.row_energy, moments.column_energy))
         remove_mean = max(n * gamma_energy, m * c_energy) > _OUTSTANDING * bulk or (
-            gamma_energy <= _SWAMPED * column_energy.min(initial=np.inf)
+            not is_thin
+            and gamma_energy <= _SWAMPED * column_energy.min(initial=np.inf)
             and c_energy <= _SWAMPED * row_energy.min(initial=np.inf)
         )
     if not remove_mean or centred_energy <= _NEGLIGIBLE * energy:

@@ -57,6 +57,9 @@ class SparseMatrix(PreparedMatrix):
     def _dense(self) -> Array:
         return self._array.toarray()
 
+    def _is_thin(self) -> bool:
+        return self._array.nnz < 0.01 * self._work()
+
     def _is_explicit(self) -> bool:
         return self._work() <= 16 * SMALL_ENTRIES
 
