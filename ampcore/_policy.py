@@ -34,7 +34,7 @@ class Escalation:
         matrix = problem.matrix
         short = min(matrix.shape)
         self._size = matrix._work() * short
-        self._is_one_bit = not problem.channel._measures_values
+        self._is_one_bit = problem.channel._sees_only_signs()
         self.order = ["gamp"]
         if fits(matrix._vamp_bytes()):
             self.order.append("vamp")

@@ -10,12 +10,13 @@ from typing import Self
 import numpy as np
 
 from ._models.base import Channel, standard_normal
-from ._models.parameters import NOISE, RATE, Parameter
+from ._models.parameters import NOISE, RATE, SCALE, Parameter
 from ._validation import Array
 
-__all__ = ["AWGN", "Channel", "Outliers", "Probit", "Sign"]
+__all__ = ["AWGN", "Channel", "Logistic", "Outliers", "Probit", "Sign"]
 
 _FIRST_NOISE = 1e-2  # learning starts at a signal-to-noise ratio of 20 dB
+_LOGISTIC_VARIANCE = np.pi**2 / 3  # at scale 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,6 +90,9 @@ class _OneBit(Channel):
     def _outcomes(self) -> Array:
         return np.array([-1.0, 1.0])
 
+    def _sees_only_signs(self) -> bool:
+        return True
+
     def _fixes_scale(self) -> bool:
         return not self._unknown and any(np.any(value) for value in vars(self).values())
 
@@ -137,6 +141,37 @@ class Sign(Probit):
 
     def __repr__(self) -> str:
         return "Sign()"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Logistic(_OneBit):
+    """Logistic regression: y is 1 with probability ``1 / (1 + exp(-z / scale))``.
+
+    `y` is ±1, 0/1 or boolean.
+
+    Parameters
+    ----------
+    scale : float, array or None
+        Only the ratio of x to `scale` shows in y. Give 1 for coefficients that are log-odds.
+    """
+
+    scale: Parameter = None
+
+    _formula = "Logistic"
+    _kinds = {"scale": SCALE}
+    _n_statistics = 2
+
+    def _draw(self, z: Array, rng: np.random.Generator) -> Array:
+        return self._noiseless(z + rng.logistic(0, self.scale, z.shape))
+
+    def _guess(self, power: float) -> Self:
+        return self._with({"scale": (_FIRST_NOISE * power / _LOGISTIC_VARIANCE) ** 0.5})
+
+    def _noise_var(self, values: Array) -> float:
+        return _LOGISTIC_VARIANCE * float(values[0]) ** 2
+
+    def _size_of_z(self, y: Array) -> float:
+        return 0.0 if self.scale is None else float(np.mean(self.scale)) * _LOGISTIC_VARIANCE**0.5
 
 
 def _add_noise(z: Array, var: Parameter, rng: np.random.Generator) -> Array:

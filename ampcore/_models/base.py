@@ -194,6 +194,18 @@ class Channel(Model):
         """Whether y says anything about the length of x."""
         return True
 
+    def _sees_only_signs(self) -> bool:
+        """Whether y compares z with zero alone, so that the length of x is slow to settle."""
+        return False
+
+    def _noise_var(self, values: Array) -> float:
+        """Of the noise before such a comparison, from the formula's `values`."""
+        return float(values[0])
+
+    def _size_of_z(self, y: Array) -> float:
+        """A rough root mean square of z, where y is not z plus noise; 0 if there is no telling."""
+        return 0.0
+
     def _encode(self, y: Array) -> Array:
         """Check the measurements, and return them as the formula reads them."""
         return y

@@ -149,13 +149,13 @@ class DampedRun(Run):
             self.status = Status.CONVERGED
         elif cost - self._best_cost > _BLOW_UP * (abs(self._first_cost) + inputs.size):
             self.status = Status.DIVERGED
-        elif self.default_rule and not (problem.channel._measures_values or problem.map_mode):
+        elif self.default_rule and problem.has_loose_length:
             correct_length(
                 inputs.now,
                 self.outputs.now,
                 self.centring.live_columns[: inputs.size],
                 self.centring.live_rows[: self.outputs.size],
-                self.signal.channel.values[0],
+                problem.channel._noise_var(self.signal.channel.values),
                 step,
             )
 

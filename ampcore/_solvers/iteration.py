@@ -150,7 +150,7 @@ class Run(ABC):
         if norm and last_variance > variance * (1 + _SETTLED * step):
             return False
         tol = _OF_UNCERTAINTY * (min((variance / norm) ** 0.5, 0.3) if norm else 0.3)
-        if not problem.channel._measures_values:
+        if problem.channel._sees_only_signs():
             tol *= _ONE_BIT_LATITUDE
         if change > tol:
             return False

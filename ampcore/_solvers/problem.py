@@ -33,6 +33,8 @@ class Problem:
         if prior._power() is None and not prior._kinds and not channel._fixes_scale():
             raise ValueError(f"neither the prior {prior} nor the channel {channel} limits x")
         self.measurements = channel._encode(y.reshape(m, -1).T)  # one row per signal
+        # Whether the shortcut in length.py applies.
+        self.has_loose_length = channel._sees_only_signs() and not (self.is_complex or map_mode)
 
 
 class Signal:
@@ -62,7 +64,7 @@ class Signal:
             self.x_power = max(varying, min(least, 1.0)) * m / n
         else:
             power = prior._power()
-            self.z_unit = gain * power**0.5 if power else 1.0
+            self.z_unit = gain * power**0.5 if power else channel._size_of_z(y) or 1.0
             self.x_power = m / n
         self.x_unit = self.z_unit / matrix_unit
         if not all(1e-145 < unit < 1e145 for unit in (self.x_unit, self.z_unit)):

@@ -4,6 +4,14 @@ from ampcore._native.seams cimport BLOCK, Block, Formula
 from vector_math cimport Tail, normal_tail, vector_exp, vector_log
 
 
+cdef double NORMAL_PEAK = 0.3989422804014327  # pdf(0)
+
+
+cdef inline double scaled_tail(double u) noexcept nogil:
+    """sf(u) exp(u^2 / 2) for u >= 0. The compiler sees the sign, and drops the other side's exp."""
+    return normal_tail(-u if u > 1e-300 else -1e-300).weight
+
+
 cdef inline double abs2(double real, double imag) noexcept nogil:
     return real * real + imag * imag
 
