@@ -24,11 +24,19 @@ def _special(A: Any, copy: bool) -> PreparedMatrix | None:
         from .sparse import SparseMatrix, checked_columns
 
         return SparseMatrix(checked_columns(A, copy))
+    if is_dask_array(A):
+        from .distributed import DaskMatrix
+
+        return DaskMatrix(A)
     if hasattr(type(A), "matvec") or "matvec" in getattr(A, "__dict__", ()):
         from .operator import OperatorMatrix
 
         return OperatorMatrix(A)
     return None
+
+
+def is_dask_array(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("dask.array"), "Array", ()))
 
 
 def prepare(A: Any) -> PreparedMatrix:

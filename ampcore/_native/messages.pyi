@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import Literal, overload
+from typing import Any, Literal, overload
 
 from numpy.typing import ArrayLike
 
@@ -47,6 +47,8 @@ class Side(Runner):
     extras: int
     now: Array
     trial: Array
+    step: float
+    variance_step: float
     cost: float
     norm: float
     change: float
@@ -70,6 +72,7 @@ class OutputSide(Side): ...
 class Exchange:
     inputs: InputSide
     outputs: OutputSide
+    signal: Any
     def __init__(self, inputs: InputSide, outputs: OutputSide) -> None: ...
     def begin(
         self, step: float, r_var_step: float, p_var_step: float, starting: bool = False

@@ -1,11 +1,12 @@
 """Iteratively reweighted least squares for the smallest p-norm."""
 
 from collections.abc import Callable, Generator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._matrix.adapters import as_matrix
+from .._matrix.adapters import as_matrix, is_dask_array
 from .._progress import progress_bar
 from .._results import Result
 from .._solvers.iteration import Options, asks_to_stop, start_of
@@ -77,6 +78,13 @@ def irls(
     >>> codes.support.nonzero()[0], codes.x[[7, 20]]
     (array([ 7, 20]), array([ 2., -1.]))
     """
+    if is_dask_array(y) and y.ndim == 2:
+        from .lazy import lazy_codes
+
+        if start is not None or callback is not None:
+            raise ValueError("start and callback need all signals at once; pass y.compute()")
+        solve = partial(irls, p=p, max_residual=max_residual, max_iter=max_iter, tol=tol)
+        return lazy_codes(solve, A, y)
     matrix = as_matrix(A)
     (m, n), given = matrix.shape, as_measurements(y, matrix.shape[0])
     check_finite("y", given)

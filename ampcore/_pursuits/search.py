@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from .. import _native
-from .._matrix.adapters import as_matrix
+from .._matrix.adapters import as_matrix, is_dask_array
 from .._progress import progress_bar
 from .._threads import Jobs, check_workers, team_size
 from .._validation import (
@@ -46,6 +46,14 @@ def search(
     setting: float = 0.0,
 ) -> Codes:
     """`kind` names a compiled Search. Usual values skip their checks, to save microseconds."""
+    if type(y) is not np.ndarray and is_dask_array(y) and y.ndim == 2:
+        from .lazy import lazy_codes
+
+        if kind == "joint":
+            raise ValueError("joint=True needs all signals at once; pass y.compute()")
+        # Dask has threads of its own.
+        options = (n_nonzero, max_residual, workers or 1, False, max_iter, setting)
+        return lazy_codes(lambda A, y: search(solver, kind, A, y, *options), A, y)
     matrix = as_matrix(A)
     m, n = matrix.shape
     y = as_measurements(y, m, convert=False)

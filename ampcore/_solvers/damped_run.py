@@ -49,6 +49,7 @@ class DampedRun(Run):
         super().__init__(Signal(problem, index, centring, start and start.models), options)
         self.centring, self.solver = centring, solver
         self.exchange = _connect(self.signal, centring, threads, border_in_products)
+        self.exchange.signal = self.signal
         self.inputs, self.outputs = self.exchange.inputs, self.exchange.outputs
         entries = int(centring.live_rows.sum() + centring.live_columns.sum())
         self.control = step_control(damping, entries, self._largest_step)

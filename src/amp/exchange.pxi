@@ -7,6 +7,7 @@ cdef class Exchange:
 
     cdef readonly InputSide inputs
     cdef readonly OutputSide outputs
+    cdef public object signal  # its data and models, for a pass that runs in another process
 
     def __init__(self, InputSide inputs, OutputSide outputs):
         self.inputs, self.outputs = inputs, outputs
