@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
-import dask
 import numpy as np
+from dask.base import compute
+from dask.delayed import delayed
 
 from .. import _native
 from .._validation import Array, native_type
@@ -50,10 +51,9 @@ class DaskMatrix(PreparedMatrix):
 
     def _map(self, task: Callable[..., Any], argument: Callable[[slice], Any]) -> Sequence[Any]:
         """task(block, argument(its rows)) for each block."""
-        wrap: Any = dask.delayed
-        return dask.compute(  # type: ignore[attr-defined, no-untyped-call]
+        return compute(  # type: ignore[no-untyped-call]
             *(
-                wrap(task)(block, wrap(argument(rows), traverse=False))
+                delayed(task)(block, delayed(argument(rows), traverse=False))
                 for rows, block in self._blocks()
             )
         )
@@ -62,14 +62,17 @@ class DaskMatrix(PreparedMatrix):
         parts = self._map(lambda block, _: tuple(DenseMatrix(block)._moments), lambda rows: 0)
         row_sums, column_sums, row_energy, column_energy = zip(*parts, strict=True)
         return Moments(
-            np.hstack(row_sums), sum(column_sums), np.hstack(row_energy), sum(column_energy)
+            np.hstack(row_sums),
+            np.sum(column_sums, 0),
+            np.hstack(row_energy),
+            np.sum(column_energy, 0),
         )
 
     def _forward(self, x: Array) -> Array:
         return np.hstack(self._map(lambda block, x: DenseMatrix(block)._forward(x), lambda _: x))
 
     def _adjoint(self, s: Array) -> Array:
-        return sum(self._map(lambda block, s: DenseMatrix(block)._adjoint(s), s.__getitem__))
+        return np.sum(self._map(lambda block, s: DenseMatrix(block)._adjoint(s), s.__getitem__), 0)
 
     def _is_explicit(self) -> bool:
         return self._work() <= SMALL_ENTRIES
@@ -82,7 +85,7 @@ class DaskMatrix(PreparedMatrix):
     def _dense(self) -> Array:
         return self._array.compute()
 
-    def _require_columns(self, solver: str) -> None:
+    def _require_columns(self, solver: str) -> NoReturn:
         raise TypeError(
             f"{solver} needs the columns of A, which a Dask array keeps elsewhere; "
             "use recover, gamp or vamp, or pass A.compute()"
@@ -90,7 +93,6 @@ class DaskMatrix(PreparedMatrix):
 
     def _dictionary(self, kernels: Any, planes: int, atoms: int) -> Dictionary:
         self._require_columns("a greedy pursuit")
-        raise AssertionError
 
     def _passes(
         self, centring: Centring, dtype: np.dtype[Any], plan: Plan
@@ -107,7 +109,7 @@ class DaskMatrix(PreparedMatrix):
                 z, z_var, pull, gain = zip(*self._map(run_errand, errand), strict=True)
                 # The rows' update is cheap, so it is repeated here, where their state is kept.
                 messages.relay_outputs([exchange], np.hstack(z), np.hstack(z_var))
-                messages.receive_inputs([exchange], sum(pull), sum(gain))
+                messages.receive_inputs([exchange], np.sum(pull, 0), np.sum(gain, 0))
 
         return nullcontext(run)
 

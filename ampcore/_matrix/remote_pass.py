@@ -86,7 +86,7 @@ def run_errand(block: Array, errand: Errand) -> tuple[Array, Array, Array, Array
     exchange = messages.Exchange(inputs, outputs)
     exchange.begin(errand.steps[0], 1.0, errand.steps[1], True)
     fused = messages.DensePass(
-        np.require(block, requirements="CA"),
+        np.require(block, requirements=["C", "A"]),
         False,
         errand.column_offsets,
         errand.row_offsets,

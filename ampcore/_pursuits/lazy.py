@@ -6,9 +6,9 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
-import dask
-import dask.array as da
 import numpy as np
+from dask.array.core import from_delayed
+from dask.delayed import delayed
 from scipy import sparse
 
 from .._matrix.adapters import prepare
@@ -32,19 +32,19 @@ def lazy_codes(solve: Callable[[Any, Any], Codes], A: Any, y: Any) -> Any:
     """`solve(A, signals)` is a pursuit with its options."""
     if np.isnan(y.shape).any():
         raise ValueError(f"y must be of known size, not of shape {y.shape}")
-    matrix, wrap = prepare(A), getattr(dask, "delayed")  # noqa: B009 - it has no annotations
+    matrix = prepare(A)
     example = solve(matrix, np.zeros((len(y), 0), y.dtype))  # refuses bad arguments now
-    y, shared = y.rechunk({0: -1}), wrap(matrix, traverse=False)
-    blocks = [wrap(solve)(shared, block) for block in y.to_delayed().ravel()]
+    y, shared = y.rechunk({0: -1}), delayed(matrix, traverse=False)
+    blocks = [delayed(solve)(shared, block) for block in y.to_delayed().ravel()]
 
     def gather(name: str) -> Any:
-        field, arrays = getattr(example, name), getattr(da, "from_delayed")  # noqa: B009
+        field = getattr(example, name)
         pieces = [
-            arrays(wrap(attrgetter(name))(block), (*field.shape[:-1], size), field.dtype)
+            from_delayed(delayed(attrgetter(name))(block), (*field.shape[:-1], size), field.dtype)  # type: ignore[no-untyped-call]
             for block, size in zip(blocks, y.chunks[1], strict=True)
         ]
         return np.concatenate(pieces, axis=-1)
 
     names = ("x", "support", "converged", "status", "n_iter", "residual_norm")
     pieces = [block.x_sparse for block in blocks]
-    return LazyCodes(*map(gather, names), wrap(partial(sparse.hstack, format="csc"))(pieces))  # type: ignore[call-arg]
+    return LazyCodes(*map(gather, names), delayed(partial(sparse.hstack, format="csc"))(pieces))  # type: ignore[call-arg]

@@ -27,10 +27,10 @@ class _Pooled:
         self._matrix, self._scale = matrix, 1 / unit
 
     def pool_entries(self, values: Array, power: int) -> Array:
-        return np.mean(values)
+        return np.asarray(values.mean())
 
     def pool_rows(self, values: Array, power: int) -> Array:
-        return np.mean(values)
+        return np.asarray(values.mean())
 
     def forward(self, x: Array) -> Array:
         return np.multiply(self._matrix._forward(x), np.float64(self._scale))
@@ -97,7 +97,7 @@ class IterativeStep(_Pooled):
         r_var = np.where(self._live, kept / gain, 1e24) / self._norms**2
         return (
             Gaussian(x_site.mean + pull * (n_live / gain) / self._norms, r_var),
-            Gaussian(z_site.mean - score * (m / slope), np.float64(v * gain / slope)),
+            Gaussian(z_site.mean - score * (m / slope), np.asarray(v * gain / slope)),
         )
 
 
@@ -106,5 +106,5 @@ def conjugate_gradients(
 ) -> Array:
     from scipy.sparse.linalg import LinearOperator, cg
 
-    system = LinearOperator((len(vector),) * 2, times, dtype=vector.dtype)  # type: ignore[call-overload]
+    system = LinearOperator((len(vector),) * 2, times, dtype=vector.dtype)
     return cg(system, vector, rtol=tolerance, maxiter=limit)[0]

@@ -41,7 +41,7 @@ class SpectralStep:
         return (values * scales)[self._live].sum() / self._n_live / scales + 1e-300
 
     def pool_rows(self, values: Array, power: int) -> Array:
-        return np.mean(values)
+        return np.asarray(values.mean())
 
     def forward(self, x: Array) -> Array:
         return times(self._matrix, self._norms * x)
@@ -89,7 +89,7 @@ class SpectralStep:
         r_var = np.where(self._live, (kept + (n - rank)) / gain, _VAGUE) / self._norms**2
         return (
             Gaussian(x_site.mean + pull * (n / gain) / self._norms, r_var),
-            Gaussian(z_site.mean - score * (m / slope), np.float64(v * gain / slope)),
+            Gaussian(z_site.mean - score * (m / slope), np.asarray(v * gain / slope)),
         )
 
 
