@@ -28,25 +28,34 @@ if TYPE_CHECKING:
 _FEW_PROBES, _MANY_PROBES = 4, 64
 _EXACT_NORMS = 4096  # products that the pursuits may spend on the columns' norms
 _ADJOINT_ERROR = 1e-3  # relative; single precision and truncated filters stay well inside it
+_PRODUCTS = ("matvec", "rmatvec")
+_INCOMPLETE = "an operator A needs a shape (m, n), matvec and rmatvec"
 
 
 class OperatorMatrix(PreparedMatrix):
     """A small one is written out, which makes its answers those of the dense matrix."""
 
     def __init__(self, operator: Any) -> None:
-        if not hasattr(operator, "rmatvec") or len(getattr(operator, "shape", ())) != 2:
-            raise TypeError("an operator A needs a shape (m, n), matvec and rmatvec")
+        has_products = all(callable(getattr(operator, name, None)) for name in _PRODUCTS)
+        if not has_products or np.shape(getattr(operator, "shape", ())) != (2,):
+            raise TypeError(_INCOMPLETE)
         m, n = (check_integer("A's shape", size, 0) for size in operator.shape)
         declared = getattr(operator, "dtype", None)
         super().__init__((m, n), native_type(np.dtype(float if declared is None else declared)))
         self._operator = operator
-        self._has_squares = all(
-            hasattr(operator, f"squared_{name}") for name in ("matvec", "rmatvec")
-        )
+        self._has_squares = all(hasattr(operator, f"squared_{name}") for name in _PRODUCTS)
         if self.dtype.kind != "c" and np.iscomplexobj(operator.matvec(np.ones(n, self.dtype))):
             self.dtype = np.promote_types(self.dtype, np.complex64)
-        x, s = self._probe(n, 0), self._probe(m, 1)
-        z, r = self._forward(x), self._adjoint(s)
+        self._check_adjoint()
+
+    def _check_adjoint(self) -> None:
+        # With bare signs and integer entries, the two sides would often agree by chance.
+        (m, n), rng = self.shape, np.random.default_rng(0)
+        x, s = (self._probe(size, k) * rng.uniform(0.5, 1.5, size) for k, size in enumerate((n, m)))
+        try:
+            z, r = self._forward(x), self._adjoint(s)
+        except NotImplementedError as error:  # SciPy's operators have rmatvec even if given none
+            raise TypeError(_INCOMPLETE) from error
         # Each side is a sum of random signs, so it is about as large as one vector's norm.
         if abs(_inner(s, z) - _inner(r, x)) > _ADJOINT_ERROR * max(_norm(z), _norm(r)):
             raise ValueError("A's rmatvec is not the adjoint (conjugate transpose) of its matvec")
@@ -59,9 +68,14 @@ class OperatorMatrix(PreparedMatrix):
 
     def _apply(self, name: str, vector: Array) -> Array:
         size = self.shape[name.endswith("rmatvec")]
-        product = np.asarray(getattr(self._operator, name)(vector))
+        # Both are copied, since an operator may overwrite its argument or reuse its result.
+        product = np.array(getattr(self._operator, name)(vector.copy()))
         if product.shape not in ((size,), (size, 1)):
             raise ValueError(f"A's {name} returned shape {product.shape}, not ({size},)")
+        if product.dtype.kind not in "biufc":
+            raise TypeError(f"A's {name} must return numbers, not {product.dtype}")
+        if product.dtype.kind == "c" and self.dtype.kind != "c":
+            raise TypeError(f"A's {name} returned complex values, but A is real")
         if not np.isfinite(product).all() and np.abs(vector).max() < 1e18:
             raise ValueError(f"A's {name} returned NaN or infinity")
         return product.reshape(size)
@@ -124,6 +138,10 @@ class OperatorMatrix(PreparedMatrix):
         if self._has_squares:
             rows = self._apply("squared_matvec", np.ones(n)).real.astype(float)
             columns = self._apply("squared_rmatvec", np.ones(m)).real.astype(float)
+            # Both add up to the squared Frobenius norm.
+            if abs(rows.sum() - columns.sum()) > _ADJOINT_ERROR * columns.sum():
+                raise ValueError("A's squared_matvec and squared_rmatvec cannot both be of |A|^2")
+            rows, columns = np.maximum(rows, 0), np.maximum(columns, 0)
         else:
             gamma, c = row_sums / n, (column_sums - column_sums.mean()) / m
             rows = self._line_energy(self._forward, n)

@@ -32,6 +32,10 @@ def checked_columns(A: Any, copy: bool) -> Any:
     if A.shape[0] >= 1 << 31:
         raise ValueError(f"a sparse A must have fewer than 2^31 rows, not {A.shape[0]}")
     try:
+        if A.format == "lil":
+            if list(map(len, A.rows)) != list(map(len, A.data)) or len(A.rows) != A.shape[0]:
+                raise ValueError("each row needs as many values as indices")
+            A = A.tocsr()
         # A new object over the same arrays, because checking may rebind them.
         if A.format in ("csr", "csc", "bsr"):
             A = type(A)((A.data, A.indices, A.indptr), shape=A.shape)
