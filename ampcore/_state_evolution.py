@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from ._models.base import Channel, Prior, check_models
+from ._models.base import Channel, Prior
+from ._models.own import adapt_models
 from ._validation import Array, check_integer, check_number
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(12)
@@ -71,7 +72,9 @@ def state_evolution(
     >>> [bool(ampcore.state_evolution(prior, channel, r).nmse[-1] < 1e-4) for r in (0.3, 0.4)]
     [False, True]
     """
-    check_models(prior, channel)
+    prior, channel = adapt_models(prior, channel)
+    if not prior._has_cost:
+        raise ValueError(f"state_evolution needs the log_evidence from the posterior of {prior}")
     ratio = check_number("ratio", ratio, 0, ends="()")
     max_iter, tol = check_integer("max_iter", max_iter, 1), check_number("tol", tol, 0)
     for model in (prior, channel):

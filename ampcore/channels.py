@@ -9,13 +9,13 @@ from typing import Self
 
 import numpy as np
 
-from ._models.base import Channel, standard_normal
+from ._models.base import FIRST_NOISE, Channel, standard_normal
 from ._models.parameters import NOISE, RATE, SCALE, Parameter
+from ._models.quantized import Quantized
 from ._validation import Array
 
-__all__ = ["AWGN", "Channel", "Logistic", "Outliers", "Probit", "Sign"]
+__all__ = ["AWGN", "Channel", "Logistic", "Outliers", "Probit", "Quantized", "Sign"]
 
-_FIRST_NOISE = 1e-2  # learning starts at a signal-to-noise ratio of 20 dB
 _LOGISTIC_VARIANCE = np.pi**2 / 3  # at scale 1
 
 
@@ -39,7 +39,7 @@ class AWGN(Channel):
         return _add_noise(z, self.var, rng)
 
     def _guess(self, power: float) -> Self:
-        return self._with({"var": _FIRST_NOISE * power})
+        return self._with({"var": FIRST_NOISE * power})
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,7 +67,7 @@ class Outliers(Channel):
         return _add_noise(z, np.where(is_outlier, self.outlier_var, self.var), rng)
 
     def _guess(self, power: float) -> Self:
-        return self._with({"rate": 0.1, "var": _FIRST_NOISE * power, "outlier_var": 2 * power})
+        return self._with({"rate": 0.1, "var": FIRST_NOISE * power, "outlier_var": 2 * power})
 
 
 class _OneBit(Channel):
@@ -127,7 +127,7 @@ class Probit(_OneBit):
         return self._noiseless(_add_noise(z, self.var, rng))
 
     def _guess(self, power: float) -> Self:
-        return self._with({"var": _FIRST_NOISE * power})
+        return self._with({"var": FIRST_NOISE * power})
 
 
 class Sign(Probit):
@@ -165,7 +165,7 @@ class Logistic(_OneBit):
         return self._noiseless(z + rng.logistic(0, self.scale, z.shape))
 
     def _guess(self, power: float) -> Self:
-        return self._with({"scale": (_FIRST_NOISE * power / _LOGISTIC_VARIANCE) ** 0.5})
+        return self._with({"scale": (FIRST_NOISE * power / _LOGISTIC_VARIANCE) ** 0.5})
 
     def _noise_var(self, values: Array) -> float:
         return _LOGISTIC_VARIANCE * float(values[0]) ** 2

@@ -10,11 +10,21 @@ from typing import Self
 import numpy as np
 
 from ._models.base import Prior, recoverable_rate, standard_normal
+from ._models.discrete import Discrete
 from ._models.mixture import GaussianMixture
-from ._models.parameters import MEAN, RATE, SCALE, VARIANCE, Parameter
+from ._models.parameters import MEAN, RATE, REAL_MEAN, SCALE, VARIANCE, Parameter
 from ._validation import Array
 
-__all__ = ["BernoulliGaussian", "Flat", "Gaussian", "GaussianMixture", "Laplace", "Prior"]
+__all__ = [
+    "BernoulliGaussian",
+    "Discrete",
+    "Flat",
+    "Gaussian",
+    "GaussianMixture",
+    "Laplace",
+    "NonNegative",
+    "Prior",
+]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,6 +72,71 @@ class BernoulliGaussian(Prior):
 
     def _landmarks(self) -> list[float]:
         return [0.0, self.mean]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NonNegative(Prior):
+    """Zero with probability ``1 - rate``, and otherwise a Gaussian cut to positive values.
+
+    Parameters
+    ----------
+    rate : float in [0, 1], array or None
+        The expected fraction of non-zeros.
+    mean, var : float, array or None
+        Of the Gaussian before it is cut. With ``mean=0``, `var` is the non-zeros' mean square.
+    """
+
+    rate: Parameter = None
+    mean: Parameter = 0.0
+    var: Parameter = None
+
+    _formula = "NonNegative"
+    _kinds = {"rate": RATE, "mean": REAL_MEAN, "var": VARIANCE}
+    _n_statistics = 4
+
+    def _check_use(self, size: int, is_complex: bool, map_mode: bool) -> None:
+        super()._check_use(size, is_complex, map_mode)
+        if is_complex:
+            raise ValueError(
+                "the prior NonNegative needs real A, x and y. For real x and complex A, "
+                "stack the real and imaginary parts of A and of y as rows"
+            )
+        if map_mode:
+            raise ValueError('the prior NonNegative has no mode="map": its spike always wins')
+
+    def _draw(self, shape: tuple[int, ...], rng: np.random.Generator, is_complex: bool) -> Array:
+        from scipy.special import log_ndtr, ndtri_exp
+
+        if is_complex:
+            raise ValueError("the prior NonNegative is real")
+        deviation = np.sqrt(self.var)
+        tail = log_ndtr(self.mean / deviation) - rng.standard_exponential(shape)
+        slab = np.maximum(self.mean - deviation * ndtri_exp(tail), 0)
+        return np.where(rng.random(shape) < self.rate, slab, 0)
+
+    def _guess(self, power: float, ratio: float) -> Self:
+        rate = (
+            recoverable_rate(ratio) if self.rate is None else max(float(np.mean(self.rate)), 1e-9)
+        )
+        return self._with({"rate": rate, "mean": 0.0, "var": power / rate})
+
+    def _power(self) -> float | None:
+        from scipy.special import erfcx
+
+        if self.var is None and (self.mean is None or not np.any(self.mean > 0)):
+            return None
+        mean = 0.0 if self.mean is None else self.mean
+        if self.var is None:
+            square = np.maximum(mean, 0) ** 2
+        else:
+            c = mean / np.sqrt(self.var)
+            hazard = (2 / np.pi) ** 0.5 / erfcx(-c / 2**0.5)
+            # Far below zero the sum cancels, and the slab is an exponential distribution.
+            square = self.var * np.where(c > -100, 1 + c * (c + hazard), 2 / np.maximum(c * c, 1))
+        return float(np.mean((0.1 if self.rate is None else self.rate) * square))
+
+    def _landmarks(self) -> list[float]:
+        return [0.0, max(self.mean, 0.0)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

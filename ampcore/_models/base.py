@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -18,14 +17,18 @@ if TYPE_CHECKING:
     from .._native.seams import Formula
 
 Seed = int | np.random.Generator | None
+Posterior = tuple[Array, Array] | tuple[Array, Array, Array]
+
+FIRST_NOISE = 1e-2  # learning starts at a signal-to-noise ratio of 20 dB
 
 
-class Model(ABC):
-    """Subclasses are frozen dataclasses, with a formula of the same name."""
+class Model:
+    """The built-in subclasses are frozen dataclasses, with a formula of the same name."""
 
     _formula: ClassVar[str]
     _kinds: ClassVar[Mapping[str, Kind]] = {}  # in the order of the formula's parameters
     _n_statistics: ClassVar[int] = 0
+    _has_cost = True  # the formula gives its log-partition
 
     def __post_init__(self) -> None:
         for name, kind in self._kinds.items():
@@ -49,6 +52,27 @@ class Model(ABC):
     def __repr__(self) -> str:
         shown = ", ".join(f"{name}={_brief(value)}" for name, value in vars(self).items())
         return f"{type(self).__name__}({shown})"
+
+    def _is_own(self) -> bool:
+        """Whether the formula is a user's `posterior`, and not a compiled one."""
+        method = getattr(type(self), "posterior", None)
+        return method not in (Prior.posterior, Channel.posterior) or not hasattr(self, "_formula")
+
+    def _evaluate(self, y: Array | None, mean: Array, var: Array) -> list[Array]:
+        """The compiled formula's outputs, in the caller's units and the arguments' shape."""
+        if not hasattr(self, "_formula"):
+            raise TypeError(f"{type(self).__name__} must define the method posterior")
+        self._require_known()
+        if np.any(var <= 0):
+            raise ValueError("var must be positive")
+        is_complex = mean.dtype.kind == "c" or self._is_complex or np.iscomplexobj(y)
+        self._check_use(mean.size, is_complex, False)
+        if y is not None:
+            y = np.array([y.real.ravel(), y.imag.ravel()][: 1 + is_complex], float)
+        formula = self._bind(self, 1.0)
+        runner = _native.messages.Runner(formula, mean.size, 1 + is_complex, False, y, 1)
+        found = runner.evaluate(mean.ravel(), var.ravel(), True)
+        return [np.reshape(each, mean.shape) for each in found]
 
     def _label(self, name: str) -> str:
         return f"{type(self).__name__}'s {name}"
@@ -141,7 +165,28 @@ class Model(ABC):
 
 
 class Prior(Model):
-    """The distribution of each entry of x."""
+    """The distribution of each entry of x. For one of your own, subclass it and write `posterior`."""
+
+    def posterior(self, r: Array, var: Array) -> Posterior:
+        """What is known of x, given ``r = x + N(0, var)``, entry by entry.
+
+        Returns
+        -------
+        mean, var : ndarray
+            The posterior moments of x.
+        log_evidence : ndarray
+            The logarithm of the density of `r`. A subclass may leave it out.
+        """
+        r, var = _broadcast(r=r, var=var)
+        mean, spread, _, log = self._evaluate(None, r, var)
+        half = 1.0 if mean.dtype.kind == "c" else 0.5
+        return mean, spread, log - half * np.log(np.pi * var / half)
+
+    def support_prob(self, r: Array, var: Array) -> Array:
+        """The posterior probability that x is not zero. It is 1 unless a subclass knows better."""
+        if self._is_own():
+            return np.ones(np.shape(r))
+        return self._evaluate(None, *_broadcast(r=r, var=var))[2]
 
     def sample(self, size: Any, rng: Seed = None, dtype: DTypeLike = np.float64) -> Array:
         """Draw x of shape `size`: n, or (n, signals). A complex `dtype` gives circular draws."""
@@ -152,23 +197,38 @@ class Prior(Model):
         draws = self._draw(shape[::-1], np.random.default_rng(rng), is_complex).T
         return draws.astype(np.promote_types(dtype, np.complex64 if is_complex else np.float32))
 
-    @abstractmethod
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator, is_complex: bool) -> Array:
         """Entries run along the last axis."""
+        raise NotImplementedError(f"{type(self).__name__} does not define sample")
 
-    @abstractmethod
     def _guess(self, power: float, ratio: float) -> Self:
         """Where learning starts, if the mean of |x|^2 is about `power` and m / n is `ratio`."""
+        raise NotImplementedError
 
-    @abstractmethod
     def _power(self) -> float | None:
         """The mean of |x|^2, if the given parameters fix its order of magnitude."""
+        raise NotImplementedError
 
 
 class Channel(Model):
-    """The distribution of each measurement y, given z = Ax."""
+    """The distribution of each y, given z = Ax. For your own, subclass it and write `posterior`."""
 
     _measures_values: ClassVar[bool] = True  # y is z plus noise, so y shows the scale of z
+
+    def posterior(self, y: Array, p: Array, var: Array) -> Posterior:
+        """What is known of z, given `y` and the prediction ``z ~ N(p, var)``, entry by entry.
+
+        Returns
+        -------
+        mean, var : ndarray
+            The posterior moments of z.
+        log_evidence : ndarray
+            The logarithm of the probability or density of `y`. A subclass may leave it out.
+        """
+        y, p, var = _broadcast(y=y, p=p, var=var)
+        self._check_measurements(y, p.dtype.kind == "c")
+        score, slope, _, log = self._evaluate(self._encode(y), p, var)
+        return p + var * score, var * (1 - var * slope), log
 
     def sample(self, z: Any, rng: Seed = None) -> Array:
         """Draw the measurements of `z`, which has shape (m,) or (m, signals)."""
@@ -178,13 +238,13 @@ class Channel(Model):
         self._check_use(len(np.atleast_1d(values)), values.dtype.kind == "c", False)
         return np.asarray(self._draw(values.T, np.random.default_rng(rng)).T, values.dtype)
 
-    @abstractmethod
     def _draw(self, z: Array, rng: np.random.Generator) -> Array:
         """Entries run along the last axis."""
+        raise NotImplementedError(f"{type(self).__name__} does not define sample")
 
-    @abstractmethod
     def _guess(self, power: float) -> Self:
         """Where learning starts, if the mean of |z|^2 is about `power`."""
+        raise NotImplementedError
 
     def _outcomes(self) -> Array | None:
         """Every value that an encoded measurement can take; None if y is z plus noise."""
@@ -206,6 +266,9 @@ class Channel(Model):
         """A rough root mean square of z, where y is not z plus noise; 0 if there is no telling."""
         return 0.0
 
+    def _check_measurements(self, y: Array, is_complex: bool) -> None:
+        """Refuse a `y` that this channel cannot have produced."""
+
     def _encode(self, y: Array) -> Array:
         """Check the measurements, and return them as the formula reads them."""
         return y
@@ -213,15 +276,6 @@ class Channel(Model):
     def _noiseless(self, z: Array) -> Array:
         """The encoded measurement of `z`, had there been no noise."""
         return z
-
-
-def check_models(prior: Any, channel: Any) -> None:
-    if not isinstance(prior, Prior):
-        raise TypeError(f"prior must be an instance of a class in ampcore.priors, not {prior!r}")
-    if not isinstance(channel, Channel):
-        raise TypeError(
-            f"channel must be an instance of a class in ampcore.channels, not {channel!r}"
-        )
 
 
 def recoverable_rate(ratio: float) -> float:
@@ -234,6 +288,13 @@ def standard_normal(shape: tuple[int, ...], rng: np.random.Generator, is_complex
     if is_complex:
         return (rng.standard_normal(shape) + 1j * rng.standard_normal(shape)) * np.sqrt(0.5)
     return rng.standard_normal(shape)
+
+
+def _broadcast(**arrays: Any) -> list[Array]:
+    checked = [as_float_array(name, value) for name, value in arrays.items()]
+    for name, array in zip(arrays, checked, strict=True):
+        check_finite(name, array)
+    return list(np.broadcast_arrays(*checked))
 
 
 def _brief(value: Any) -> str:

@@ -44,6 +44,7 @@ class Kind:
 
 RATE = Kind(0, 0.0, 1.0, False, (1e-9, 1.0))
 MEAN = Kind(1, -math.inf, math.inf, False, (-1e12, 1e12), may_be_complex=True)
+REAL_MEAN = Kind(1, -math.inf, math.inf, False, (-1e12, 1e12))
 SCALE = Kind(1, 0.0, math.inf, True, (1e-15, 1e12))
 VARIANCE = Kind(2, 0.0, math.inf, True, (1e-30, 1e20))
 NOISE = Kind(2, 0.0, math.inf, False, (0.0, 1e20), is_noise=True)

@@ -126,7 +126,7 @@ class DampedRun(Run):
 
     def end_trial(self) -> None:
         inputs, step = self.inputs, self.control.step
-        cost = inputs.cost + self.outputs.cost
+        cost = inputs.cost + self.outputs.cost if self.signal.problem.has_cost else 0.0
         change = self._change(step)
         if not math.isfinite(change):
             cost = math.inf

@@ -9,7 +9,8 @@ import numpy as np
 from .. import _native
 from .._matrix.adapters import as_matrix
 from .._matrix.centring import Centring
-from .._models.base import Channel, Prior, check_models
+from .._models.base import Channel, Prior
+from .._models.own import adapt_models
 from .._validation import Array, as_measurements, check_finite
 
 # Noise is held at this many rounding errors of Ax, so that the noiseless case has a finite cost.
@@ -18,18 +19,20 @@ _ROUNDING_ERRORS = 2.0
 
 class Problem:
     def __init__(self, A: Any, y: Any, prior: Any, channel: Any, map_mode: bool = False) -> None:
-        check_models(prior, channel)
-        self.matrix, self.prior, self.channel = as_matrix(A), prior, channel
-        self.map_mode = map_mode
+        self.matrix, self.map_mode = as_matrix(A), map_mode
         m, n = self.matrix.shape
         y = as_measurements(y, m)
         check_finite("y", y)
+        prior, channel = adapt_models(prior, channel, y[:2] * self.matrix.dtype.type(1))
+        self.prior, self.channel = prior, channel
         self.is_batch = y.ndim == 2
         self.is_complex = "c" in (self.matrix.dtype.kind, y.dtype.kind) or prior._is_complex
         self.dtype = np.result_type(self.matrix.dtype, np.complex64 if self.is_complex else "f")
         self.epsilon = float(np.finfo(self.dtype).eps)
         prior._check_use(n, self.is_complex, map_mode)
         channel._check_use(m, self.is_complex, map_mode)
+        channel._check_measurements(y, self.is_complex)
+        self.has_cost = prior._has_cost and channel._has_cost
         if prior._power() is None and not prior._kinds and not channel._fixes_scale():
             raise ValueError(f"neither the prior {prior} nor the channel {channel} limits x")
         self.measurements = channel._encode(y.reshape(m, -1).T)  # one row per signal
@@ -101,7 +104,9 @@ class Signal:
 
     def residual_norm(self, z: Array) -> float:
         channel = self.problem.channel
-        unit = self.z_unit if channel._measures_values else 1.0
+        unit, z = (
+            (self.z_unit, z) if channel._measures_values else (1.0, z * np.float64(self.z_unit))
+        )
         return unit * len(z) ** 0.5 * _root_mean_square(self.y - channel._noiseless(z))
 
     def learned_models(self, prior_values: Array, channel_values: Array) -> tuple[Prior, Channel]:
