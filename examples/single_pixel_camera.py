@@ -1,11 +1,13 @@
 """Recover a photograph from a single-pixel camera.
 
 Each measurement is the light that passes one random 0/1 mask. Such masks have a large mean, which
-makes plain GAMP diverge. With mean removal and adaptive damping (MAD-GAMP, the default) it holds.
+makes plain GAMP diverge, even with a prior made for photographs and the true noise level.
+`recover` is given only the matrix and the readings.
 """
 
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -79,17 +81,21 @@ def main() -> None:
     print(f"{len(y)} measurements of {truth.size} pixels")
 
     panels = {f"Photograph\n{SIDE} × {SIDE} pixels, {len(y)} measurements": truth}
-    variants = {"GAMP": {"damping": 1.0, "remove_mean": False}, "MAD-GAMP": {}}
-    for name, options in variants.items():
+    models = photograph_prior(), channels.AWGN(NOISE**2)
+    solvers = {
+        "Plain GAMP": partial(ampcore.gamp, A, y, *models, damping=1.0, remove_mean=False),
+        "recover(A, y)": partial(ampcore.recover, A, y),
+    }
+    for name, solve in solvers.items():
         began = time.perf_counter()
         with warnings.catch_warnings(action="ignore", category=ampcore.ConvergenceWarning):
-            fit = ampcore.gamp(A, y, photograph_prior(), channels.AWGN(NOISE**2), **options)
+            fit = solve()
         seconds = time.perf_counter() - began
 
         image = synthesise(fit.x)
         error = metrics.nmse_db(image.ravel(), truth.ravel())
-        outcome = f"{fit.status.name.lower()} after {fit.n_iter} iterations"
-        print(f"{name:>8}: NMSE {error:5.1f} dB, {outcome}, {seconds:.2f} s")
+        outcome = f"{fit.solver} {fit.status.name.lower()} after {fit.n_iter} iterations"
+        print(f"{name:>13}: NMSE {error:5.1f} dB, {outcome}, {seconds:.2f} s")
         panels[f"{name}: NMSE {error:.1f} dB\n{outcome}"] = image
 
     save(panels)
