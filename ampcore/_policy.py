@@ -81,7 +81,7 @@ class Escalation:
         if method != "gamp":
             return run.n_own >= budget * (1 if can_go_on else 2)
         # GAMP needs about 25 / step^2 iterations.
-        too_slow = run.n_own >= 8 and 25 > budget * run.typical_step() ** 2
+        too_slow = run.n_own >= 8 and budget * run.typical_step() ** 2 < 25
         return can_go_on and (run.n_own >= budget or (too_slow and not self._is_one_bit))
 
     def _is_good(self, method: str, run: Run) -> bool:

@@ -54,7 +54,8 @@ def recover(
     prior : ampcore.priors.Prior or None
         None is ``GaussianMixture()``.
     channel : ampcore.channels.Channel or None
-        None is ``Probit()`` if `y` is boolean or all ±1 and `A` is real, and else ``AWGN()``.
+        None is ``Probit()`` if `y` is boolean, or holds just -1 and +1 and both of them, and `A`
+        is real. Otherwise it is ``AWGN()``.
         Signs do not show the length of x, so it is set to make ``A @ x`` of order one.
     max_iter : int
         For all solvers together.
@@ -78,7 +79,7 @@ def recover(
     y = as_measurements(y, matrix.shape[0], convert=False)
     if channel is None:
         is_real = "c" not in (matrix.dtype.kind, y.dtype.kind)
-        is_one_bit = is_real and (y.dtype.kind == "b" or bool(np.all(np.abs(y) == 1)))
+        is_one_bit = is_real and (y.dtype.kind == "b" or np.array_equal(np.unique(y), [-1, 1]))
         channel = Probit() if is_one_bit else AWGN()
     problem = Problem(matrix, y, GaussianMixture() if prior is None else prior, channel)
     options = Options(max_iter, tol, start, callback, workers, progress)

@@ -88,7 +88,8 @@ def state_evolution(
     x_formula, z_formula = prior._bind(prior, unit), channel._bind(channel, unit)
     mean, var = _evaluate(x_formula, np.zeros(1), _native.messages.VAGUE_VARIANCE)[:2]
     error, square = float(var[0]), float(var[0] + mean[0] ** 2)
-    errors, converged = [], False
+    errors: list[float] = []
+    converged = False
     while len(errors) < max_iter and not converged:
         last, p_var = error, max(error, _FLOOR)
         r_var = 1 / max(ratio * _mean_slope(channel, z_formula, unit, p_var, square), 1e-24)

@@ -44,6 +44,9 @@ class Solver:
 SOLVERS = [
     Solver("gamp", models, "iterative posterior models in-place"),
     Solver("swamp", models, "iterative posterior models"),
+    Solver("vamp", models, "iterative posterior models"),
+    Solver("ep", models, "iterative posterior models"),
+    Solver("recover", traits="iterative posterior"),
     Solver("omp", traits="in-place", accuracy=1e-5),
     Solver("ls_omp", accuracy=1e-5),
     Solver("mp", accuracy=1e-5),
@@ -322,6 +325,8 @@ def test_a_degenerate_line_does_no_harm(solve, flaw, order):
     lines[-1] = {"zero": 0.0, "constant": 0.125, "duplicate": lines[-2]}[flaw.split()[0]]
     fit = solve(np.asarray(A, order=order), A @ x)
     assert fit.converged
+    if flaw == "zero column" and "posterior" in solve.traits and "models" not in solve.traits:
+        x[-1] = fit.prior.rate * fit.prior.weights @ fit.prior.means  # the learned prior's mean
     assert_near(fit.x, x, solve.accuracy)
 
 
@@ -340,7 +345,9 @@ def test_twin_columns_share_their_coefficient(solve):
 def test_the_smallest_shapes_are_fitted(solve, shape):
     A = matrices.gaussian(*shape, 0)
     y = 1.3 * A[:, 0]
-    fit = solve(A, y)
+    # One number cannot show how much of it is noise.
+    told = {"channel": channels.AWGN(0.0)} if solve.name == "recover" and len(A) == 1 else {}
+    fit = solve(A, y, **told)
     assert fit.converged
     assert_near(A @ fit.x, y, 10 * solve.accuracy)
 

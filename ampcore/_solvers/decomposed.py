@@ -38,7 +38,8 @@ def vamp(
         As for `gamp`. `A` may have any shape and rank.
     damping : AdaptiveDamping or float in (0, 1]
         A number is a fixed step. An adaptive step starts below 1, within the given range, and
-        shrinks while the estimate circles; `grow` and `window` are not used.
+        shrinks while the estimate circles; if that is not enough, the variances are held while the
+        means settle. `grow` and `window` are not used.
     max_iter, tol, start, callback, workers, progress
         As for `gamp`. The work is done by NumPy's BLAS, on its own threads.
 

@@ -132,7 +132,7 @@ class Run(ABC):
     def has_converged(
         self, change: float, norm: float, variance: float, last_variance: float, step: float
     ) -> bool:
-        """Judge an accepted step's relative change. `norm` and the variances are sums of squares."""
+        """Judge an accepted step's relative change. `norm` and the variances are summed."""
         problem, tol, changes = self.signal.problem, self.options.tol, self._changes
         changes.append(change)
         if tol == 0:

@@ -26,9 +26,13 @@ def correct_length(
     (s, s_var), (p, p_var) = outputs[SENT, :, :m], outputs[CAVITY, :, :m]
     slope = (live_columns * (x_var - x * (r - x)) / r_var).sum()
     slope += (live_rows * (p * s + p_var * (s * s - s_var))).sum()
-    # Each non-zero resists like one Gaussian observation of the scale, and so does the noise.
     non_zeros = (live_columns * inputs[BLEND, 1, :n]).sum()
-    curvature = 1 + 2 * (non_zeros + noise * (live_rows * s_var).sum())
-    factor = math.exp(max(-_LARGEST_STEP, min(_LARGEST_STEP, step * slope / curvature)))
+    factor = length_factor(step * slope, non_zeros, noise * (live_rows * s_var).sum())
     inputs *= factor**_INPUT_POWERS
     outputs *= factor**_OUTPUT_POWERS
+
+
+def length_factor(slope: float, non_zeros: float, noisy_rows: float) -> float:
+    # Each non-zero resists like one Gaussian observation of the scale, and so does the noise.
+    curvature = 1 + 2 * (non_zeros + noisy_rows)
+    return math.exp(max(-_LARGEST_STEP, min(_LARGEST_STEP, slope / curvature)))

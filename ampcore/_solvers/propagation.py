@@ -8,6 +8,7 @@ site. EP keeps a variance per entry; VAMP pools them, which lets one decompositi
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple, Protocol, TypeVar
@@ -21,6 +22,7 @@ from .._results import Status
 from .._validation import Array
 from .damping import AdaptiveDamping
 from .iteration import Estimate, Method, Options, Run, Start, Stepper, mismatch
+from .length import length_factor
 from .problem import Problem, Signal
 
 T = TypeVar("T")
@@ -28,6 +30,8 @@ T = TypeVar("T")
 # A posterior variance is held between these fractions of its cavity's, so that sites are proper.
 _LEAST_SHARE, _MOST_SHARE = 1e-4, 1 - 1e-4
 _PATIENCE = 6  # iterations without a smaller move, after which the step shrinks
+_LEAST_STEP = 0.2
+_RECENT = 12  # iterates whose scatter is added to the variance of a run that failed
 
 
 class Gaussian(NamedTuple):
@@ -83,6 +87,8 @@ class PropagationRun(Run):
         self._prior.leave_out(self._live)
         self.step = max(damping.min_step, min(damping.max_step, linear.first_step))
         self._least_move, self._idle, self._variance = math.inf, 0, math.inf
+        self._holds_variances, self._change = False, 0.0
+        self._recent: deque[Array] = deque(maxlen=_RECENT)
         x, var, support = signal.prior_moments()
         self._now = self._best = self._state(x, var, support)
         self._cost = self._least_cost = math.inf
@@ -128,7 +134,11 @@ class PropagationRun(Run):
             prior.propose()
             prior.formula.advance(1.0)
             x, var, support, _ = prior.evaluate(r, r_var)
-        share = np.clip(self._linear.pool_entries(var / r_var, 0), _LEAST_SHARE, _MOST_SHARE)
+        if self._holds_variances:
+            share = self._x_site.var / (self._x_site.var + r_var)
+        else:
+            share = _proper(self._linear.pool_entries(var / r_var, 0), self._live)
+        share = np.clip(share, _LEAST_SHARE, _MOST_SHARE)
         site = Gaussian(r + (x - r) / (1 - share), r_var * share / (1 - share))
         return site, self._state(x, var, support)
 
@@ -143,10 +153,12 @@ class PropagationRun(Run):
             z_site, cost = self._answer_rows(True)
             x_site, state = self._answer_entries(x_cavity)
             step = self.step if self.n_own else 1.0
-            self._x_site = _blend(self._x_site, x_site, step)
+            self._x_site = _blend_posteriors(self._x_site, x_site, step, x_cavity.var)
             self._z_site = (
                 z_site if z_site.mean is self.signal.y else _blend(self._z_site, z_site, step)
             )
+            if not self.signal.problem.channel._measures_values:
+                self._correct_length(x_cavity, x_site, z_site, state, step)
             move = _energy(self._live * (state.x - self._now.x)) ** 0.5 / self.step
             norm, variance = _energy(self._live * state.x), float((self._live * state.var).sum())
         if not math.isfinite(cost + move + variance):
@@ -154,23 +166,42 @@ class PropagationRun(Run):
             self.record(math.inf, step, math.inf, False)
             return
         self._now = state
+        self._recent.append(state.x)
         if cost < self._least_cost:
             self._best, self._least_cost = state, cost
         self._cost = cost
         power = (norm or self.signal.x_power) + variance
         change = max(move / power**0.5, min(abs(variance - self._variance) / power, 1.0))
-        if self.has_converged(change, norm, variance, self._variance, step):
+        # One small change may be only the turning point of an oscillation.
+        if self.has_converged(max(change, self._change / 2), norm, variance, self._variance, step):
             self.status = Status.CONVERGED
-        self._variance = variance
+        self._variance, self._change = variance, change
         self._adapt(move)
         self.record(cost, step, change, True)
+
+    def _correct_length(
+        self, x_cavity: Gaussian, x_site: Gaussian, z_site: Gaussian, state: _State, step: float
+    ) -> None:
+        """See `length`. From the sites, the slope ends at zero even if they are clipped."""
+        (r, r_var), (p, p_var) = x_cavity, self._z_cavity
+        (x, x_var), (z, z_var) = _product(x_cavity, x_site), _product(self._z_cavity, z_site)
+        slope = (self._live * (x_var - x * (r - x)) / r_var).sum()
+        slope += ((z_var - z * (p - z)) / p_var - 1).sum()
+        noisy_rows = (self.signal.channel.values[0] / (p_var + z_site.var) * np.ones_like(p)).sum()
+        factor = length_factor(step * slope, (self._live * state.support).sum(), noisy_rows)
+        self._x_site, self._z_site = (
+            Gaussian(factor * mean, factor**2 * var) for mean, var in (self._x_site, self._z_site)
+        )
 
     def _adapt(self, move: float) -> None:
         damping = self._damping
         self._idle = 0 if move < self._least_move else self._idle + 1
         self._least_move = min(self._least_move, move)
         if self._idle * self.step >= _PATIENCE:
-            self.step = max(self.step * damping.shrink**0.5, damping.min_step, min(self.step, 0.2))
+            least = max(damping.min_step, min(damping.max_step, _LEAST_STEP))
+            # A cycle that outlasts the damping is driven by the variances.
+            self._holds_variances = self.step <= least < damping.max_step
+            self.step = max(self.step * damping.shrink**0.5, least)
             self._idle, self._least_move = 0, math.inf
 
     def prediction_cost(self) -> float:
@@ -190,8 +221,11 @@ class PropagationRun(Run):
         return float((self._live * (exact + half * sites)).sum() - half * joint)
 
     def estimate(self) -> Estimate:
-        signal = self.signal
-        state = self._best if self.has_failed() else self._now
+        signal, state = self.signal, self._now
+        if self.has_failed():
+            state = self._best
+            scatter = sum(np.abs(x - state.x) ** 2 for x in self._recent) / _RECENT
+            state = state._replace(var=state.var + scatter)
         return Estimate(
             state.x * signal.x_unit,
             state.var * signal.x_unit**2,
@@ -236,6 +270,31 @@ def _blend(old: Gaussian, new: Gaussian, step: float) -> Gaussian:
     """Mix the densities' logarithms."""
     kept, taken = (1 - step) / old.var, step / new.var
     return Gaussian((kept * old.mean + taken * new.mean) / (kept + taken), 1 / (kept + taken))
+
+
+def _product(first: Gaussian, second: Gaussian) -> Gaussian:
+    share = first.var / (first.var + second.var)
+    return Gaussian(first.mean + share * (second.mean - first.mean), share * second.var)
+
+
+def _blend_posteriors(old: Gaussian, new: Gaussian, step: float, cavity_var: Array) -> Gaussian:
+    """Mix the moments that they give with the cavity, so that a sharp site is easily undone."""
+    kept, taken = (1 - step) / (old.var + cavity_var), step / (new.var + cavity_var)
+    part = taken / (kept + taken)
+    return Gaussian((1 - part) * old.mean + part * new.mean, (1 - part) * old.var + part * new.var)
+
+
+def _proper(shares: Array, live: Array) -> Array:
+    """Shares of at most one, with the same sum.
+
+    An entry in doubt between two modes has a share above one, which no proper site gives. The sum
+    counts the measurements that x uses up, so to cut it would let noise pass for signal.
+    """
+    if shares.max() <= 1:
+        return shares
+    kept = np.minimum(shares, 1 / np.maximum(shares, 1))
+    excess, room = (live * (shares - kept)).sum(), (live * (1 - kept)).sum()
+    return kept + (1 - kept) * (excess / room if excess < room else 1.0)
 
 
 def _energy(vector: Array) -> float:

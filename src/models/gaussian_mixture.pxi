@@ -63,8 +63,9 @@ cdef class GaussianMixture(Formula):
         for i in range(count):
             block.statistic[1 + 4 * components][i] = vector_log(block.var[i])
         for k in range(components):
+            row = 1 + 4 * k
             mixture_statistics(
-                block.statistic[1 + 4 * k], shares[k], means[k][0], means[k][1], variances[k], count)
+                block.statistic[row], shares[k], means[k][0], means[k][1], variances[k], count)
         return 0
 
     cdef void maximise(self, const double* means, double* values) noexcept nogil:
