@@ -19,7 +19,7 @@ _EP_LIMIT = 2e11  # some minutes
 _UNDAMPED = 0.8  # GAMP that keeps to such steps is on a matrix where nothing does better
 _SHARP = 3e-3  # an answer's summed variance, over its squared norm
 _CONFIDENT = 0.1  # the same, for an answer that would mislead if it were wrong
-_OVERFIT = 3.0  # nats of evidence that learning the prior gains even from a dense x
+_OVERFIT = 5.0  # nats of evidence that learning the prior can gain even from a dense x
 _CROWDED = 0.8  # non-zeros per measurement at which any data could be fitted
 
 

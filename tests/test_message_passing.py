@@ -246,3 +246,37 @@ def test_bad_options_are_refused(solve, name, value, error):
 def test_bad_damping_rules_are_refused(name, value):
     with pytest.raises(ValueError, match=name):
         ampcore.AdaptiveDamping(**{name: value})
+
+
+def test_a_start_that_is_too_sure_of_itself_follows_changed_data(solve):
+    A, x = matrices.gaussian(150, 250, 0), SPARSE.sample(250, 1)
+    old = solve(A, A @ x, SPARSE, channels.AWGN(0.0))
+    warm = solve(A, 1.01 * A @ x, SPARSE, channels.AWGN(0.0), start=old)
+    assert warm.converged
+    assert max(metrics.nmse_db(old.x, x), metrics.nmse_db(warm.x, 1.01 * x)) < -200
+
+
+@pytest.mark.parametrize(("mean", "level"), [(100, -180), (1e5, -120)])
+def test_noiseless_data_converge_under_a_large_mean(solve, mean, level):
+    A, x = matrices.gaussian(150, 250, 0) + mean, SPARSE.sample(250, 1)
+    fit = solve(A, A @ x, SPARSE, channels.AWGN(0.0))
+    assert fit.converged
+    assert metrics.nmse_db(fit.x, x) < level
+
+
+@pytest.mark.filterwarnings("ignore::ampcore.ConvergenceWarning")
+@pytest.mark.parametrize("flaw", ["duplicate columns", "huge column"])
+@pytest.mark.parametrize("seed", range(3))
+def test_convergence_is_claimed_only_at_the_answer(solve, flaw, seed):
+    rng = np.random.default_rng(seed)
+    A = matrices.gaussian(60, 40, rng)
+    if flaw == "huge column":
+        A[:, 0] *= 1e8
+    else:
+        A[:, 20:] = A[:, :20]
+    y = channels.AWGN(1e-4).sample(A @ rng.normal(size=40), rng)
+    fit = solve(A, y, priors.Gaussian(0.0, 1.0), channels.AWGN(1e-4))
+    system = np.vstack([A, 1e-2 * np.eye(40)])
+    norms = np.linalg.norm(system, axis=0)
+    ridge = np.linalg.lstsq(system / norms, np.append(y, np.zeros(40)))[0] / norms
+    assert not fit.converged or metrics.nmse_db(fit.x, ridge) < -25

@@ -56,7 +56,7 @@ class DampedRun(Run):
         self.default_rule = damping.window is None
         self._best: Snapshot | None = None  # None while the accepted state is the best
         self._best_cost = self._first_cost = math.inf
-        self._variance = 0.0
+        self._variance = self._z_variance = 0.0
         self._start = start
         self._seed(start)
         self.exchange.begin(1.0, 1.0, 1.0, True)
@@ -146,6 +146,11 @@ class DampedRun(Run):
             self._best = Snapshot(*(part.copy() for part in self._snapshot()))
         self.exchange.accept()
         last_variance, self._variance = self._variance, inputs.variance
+        # While a huge column or mean is being pinned down, only the variance of Ax shows progress.
+        z_variance = float(self.outputs.now[CAVITY, -1, : self.outputs.size].sum())
+        if z_variance:
+            last_variance = max(last_variance, inputs.variance * self._z_variance / z_variance)
+        self._z_variance = z_variance
         if self.has_converged(change, inputs.norm, inputs.variance, last_variance, step):
             self.status = Status.CONVERGED
         elif cost - self._best_cost > _BLOW_UP * (abs(self._first_cost) + inputs.size):

@@ -153,7 +153,7 @@ class PropagationRun(Run):
             z_site, cost = self._answer_rows(True)
             x_site, state = self._answer_entries(x_cavity)
             step = self.step if self.n_own else 1.0
-            self._x_site = _blend_posteriors(self._x_site, x_site, step, x_cavity.var)
+            self._x_site = _blend(self._x_site, x_site, step)
             self._z_site = (
                 z_site if z_site.mean is self.signal.y else _blend(self._z_site, z_site, step)
             )
@@ -173,9 +173,10 @@ class PropagationRun(Run):
         power = (norm or self.signal.x_power) + variance
         change = max(move / power**0.5, min(abs(variance - self._variance) / power, 1.0))
         # One small change may be only the turning point of an oscillation.
-        if self.has_converged(max(change, self._change / 2), norm, variance, self._variance, step):
+        envelope = max(change, self._change * (1 - step / 2 if self._holds_variances else 0.5))
+        if self.has_converged(envelope, norm, variance, self._variance, step):
             self.status = Status.CONVERGED
-        self._variance, self._change = variance, change
+        self._variance, self._change = variance, envelope if self._holds_variances else change
         self._adapt(move)
         self.record(cost, step, change, True)
 
@@ -275,13 +276,6 @@ def _blend(old: Gaussian, new: Gaussian, step: float) -> Gaussian:
 def _product(first: Gaussian, second: Gaussian) -> Gaussian:
     share = first.var / (first.var + second.var)
     return Gaussian(first.mean + share * (second.mean - first.mean), share * second.var)
-
-
-def _blend_posteriors(old: Gaussian, new: Gaussian, step: float, cavity_var: Array) -> Gaussian:
-    """Mix the moments that they give with the cavity, so that a sharp site is easily undone."""
-    kept, taken = (1 - step) / (old.var + cavity_var), step / (new.var + cavity_var)
-    part = taken / (kept + taken)
-    return Gaussian((1 - part) * old.mean + part * new.mean, (1 - part) * old.var + part * new.var)
 
 
 def _proper(shares: Array, live: Array) -> Array:

@@ -1,0 +1,237 @@
+"""recover with no settings: near the genie where that is possible, and honest where it is not."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import fft, linalg
+
+import ampcore
+from ampcore import Status, _memory, channels, matrices, metrics, priors
+
+
+def gaussian(m, n):
+    return lambda rng: matrices.gaussian(m, n, rng)
+
+
+def sparse(k, values=lambda rng, k: rng.normal(size=k)):
+    return lambda rng, n: rng.permutation(np.append(values(rng, k), np.zeros(n - k)))
+
+
+def compressible(rng, n):
+    return rng.permutation(np.arange(1, n + 1) ** -1.5) * rng.choice([-1, 1], n)
+
+
+def blur(rng):
+    return linalg.toeplitz(np.exp(-(np.arange(120) ** 2) / 8))
+
+
+def spikes(rng, n):
+    """Farther apart than the blur is wide; closer ones have several equally good explanations."""
+    x = np.zeros(n)
+    x[np.arange(0, n, 20) + rng.integers(14, size=n // 20)] = rng.normal(size=n // 20)
+    return x
+
+
+def draw(matrix, signal, snr_db, seed):
+    rng = np.random.default_rng(seed)
+    A = matrix(rng)
+    x = signal(rng, A.shape[1])
+    noise = np.mean(np.abs(A @ x) ** 2) * 10 ** (-snr_db / 10)
+    return A, x, channels.AWGN(noise).sample(A @ x, rng), noise
+
+
+def honesty(fit, x):
+    return fit.var.sum() / np.sum(np.abs(fit.x - x) ** 2)
+
+
+FAMILIES = {
+    "binary": (lambda rng: rng.random((200, 400)) < 0.5, sparse(40), 50),
+    "pooling": (
+        lambda rng: rng.random((200, 400)) < 0.04,
+        sparse(30, lambda rng, k: rng.uniform(0.5, 1.5, k)),
+        40,
+    ),
+    "uneven rows": (
+        lambda rng: matrices.gaussian(200, 400, rng) * np.logspace(-1, 1, 200)[:, None],
+        sparse(40),
+        50,
+    ),
+    "uneven columns": (
+        lambda rng: matrices.gaussian(200, 400, rng) * np.logspace(-1, 1, 400),
+        sparse(40),
+        70,
+    ),
+    "cosines": (
+        lambda rng: rng.permutation(fft.dct(np.eye(400), norm="ortho"))[:200],
+        sparse(60),
+        60,
+    ),
+    "convolution": (
+        lambda rng: linalg.toeplitz(rng.normal(size=200), rng.normal(size=400)),
+        sparse(50),
+        50,
+    ),
+    "blur": (blur, spikes, 50),
+    "correlated": (lambda rng: matrices.column_correlated(150, 300, 0.95, rng), sparse(40), 60),
+    "low rank": (lambda rng: matrices.low_rank(150, 300, 110, rng), sparse(40), 60),
+    "complex": (lambda rng: matrices.ill_conditioned(150, 300, 100, rng, complex), sparse(40), 50),
+    "tall": (gaussian(800, 200), sparse(50), 20),
+    "tall and dense": (gaussian(400, 200), sparse(200), 30),
+    "tiny": (gaussian(12, 20), sparse(2), 40),
+    "very sparse": (gaussian(200, 1000), sparse(2), 30),
+    "barely sparse": (gaussian(450, 500), sparse(300), 60),
+    "80 dB": (gaussian(300, 600), sparse(100), 80),
+    "equal values": (gaussian(200, 600), sparse(60, lambda rng, k: np.ones(k)), 40),
+    "positive": (gaussian(250, 600), sparse(80, lambda rng, k: rng.exponential(size=k)), 50),
+    "heavy tails": (gaussian(300, 600), sparse(60, lambda rng, k: rng.standard_cauchy(k)), 60),
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_it_is_near_the_genie_and_knows_its_error(family):
+    gaps, ratios = [], []
+    # The error of two non-zeros has two degrees of freedom, so its median needs more draws.
+    for seed in range(21 if family == "very sparse" else 7):
+        A, x, y, noise = draw(*FAMILIES[family], seed)
+        fit, genie = ampcore.recover(A, y), metrics.genie(A, y, x, noise, np.mean(x[x != 0] ** 2))
+        gaps.append(metrics.nmse_db(fit.x, x) - metrics.nmse_db(genie, x))
+        ratios.append(honesty(fit, x))
+    assert np.median(gaps) < 2
+    assert np.sum(np.array(gaps) > 6) <= 1
+    assert 0.5 < np.median(ratios) < 2
+
+
+@pytest.mark.parametrize("shape", [(100, 200), (300, 600)], ids=str)
+def test_a_compressible_signal_is_not_overfitted(shape):
+    ratios = []
+    for seed in range(8):
+        A, x, y, _ = draw(gaussian(*shape), compressible, 60, seed)
+        fit = ampcore.recover(A, y)
+        best_terms = np.sort(x**2)[: -shape[0] // 6].sum()
+        assert np.sum((fit.x - x) ** 2) < 3 * best_terms
+        ratios.append(honesty(fit, x))
+    assert 0.5 < np.median(ratios) < 2
+    assert min(ratios) > 0.2
+
+
+def test_noiseless_data_are_solved_to_rounding():
+    A, x, _, _ = draw(gaussian(150, 300), sparse(40), 0, 0)
+    assert metrics.nmse_db(ampcore.recover(A, A @ x).x, x) < -200
+
+
+def test_the_uncertainty_of_each_entry_is_calibrated():
+    draws = [draw(gaussian(300, 600), sparse(60), 15, seed) for seed in range(20)]
+    fits = [ampcore.recover(A, y) for A, _, y, _ in draws]
+    x = np.concatenate([each[1] for each in draws])
+    found, var, prob = (
+        np.concatenate([getattr(fit, name) for fit in fits])
+        for name in ("x", "var", "support_prob")
+    )
+    bins = np.digitize(prob, [0.1, 0.3, 0.7, 0.95])
+    for k in range(5):
+        chosen = bins == k
+        assert np.mean(x[chosen] != 0) == pytest.approx(prob[chosen].mean(), abs=0.12)
+        assert 0.5 < var[chosen].sum() / np.sum((found - x)[chosen] ** 2) < 2
+
+
+@pytest.mark.filterwarnings("ignore::ampcore.ConvergenceWarning")
+@pytest.mark.parametrize(
+    "family",
+    [
+        (gaussian(150, 600), sparse(120), 60),
+        (gaussian(20, 80), sparse(20), 60),
+        (lambda rng: matrices.column_correlated(50, 200, 0.9, rng), sparse(45), 60),
+        (gaussian(100, 200), sparse(20), -100),
+        (gaussian(20, 50), sparse(5), -100),
+    ],
+    ids=["too few", "too few, small", "too few, correlated", "noise", "noise, small"],
+)
+def test_a_hopeless_problem_gets_no_confident_answer(family):
+    for seed in range(6):
+        A, x, y, _ = draw(*family, seed)
+        fit = ampcore.recover(A, y)
+        assert fit.var.sum() > 0.1 * np.sum(fit.x**2)
+        assert honesty(fit, x) > 0.15
+
+
+def test_noise_on_a_tall_matrix_is_called_noise():
+    A, _, y, noise = draw(gaussian(400, 100), sparse(5), -100, 0)
+    fit = ampcore.recover(A, y)
+    assert not fit.support.any()
+    assert fit.channel.var == pytest.approx(noise, rel=0.25)
+
+
+@pytest.mark.filterwarnings("ignore::ampcore.ConvergenceWarning")
+@pytest.mark.parametrize("shape", [(20, 30), (150, 300), (300, 50)], ids=str)
+@pytest.mark.parametrize("value", [0.0, 3.0, 1.0, -1, True, False], ids=repr)
+def test_constant_measurements_end_cleanly(shape, value):
+    fit = ampcore.recover(matrices.gaussian(*shape, 0), np.full(shape[0], value))
+    assert fit.status is not Status.DIVERGED
+    assert np.isfinite([fit.x, fit.var, fit.support_prob]).all()
+    assert type(fit.channel) is (channels.Probit if isinstance(value, bool) else channels.AWGN)
+    if value == 0 and value is not False:
+        assert fit.converged
+        assert_array_equal(fit.x, 0)
+    elif shape[0] < shape[1]:
+        assert fit.var.sum() > 0.1 * np.sum(fit.x**2)
+
+
+@pytest.mark.parametrize("rho", [0.0, 0.8])
+def test_signs_give_the_direction_as_well_as_the_true_models_do(rho):
+    def direction_db(found, x):
+        return metrics.nmse_db(found / np.linalg.norm(found), x / np.linalg.norm(x))
+
+    prior, gaps = priors.BernoulliGaussian(0.1, 0.0, 1.0), []
+    for seed in range(5):
+        A, x = matrices.column_correlated(900, 300, rho, seed), prior.sample(300, seed + 10)
+        fit, told = (
+            ampcore.recover(A, A @ x > 0),
+            ampcore.gamp(A, A @ x > 0, prior, channels.Sign()),
+        )
+        gaps.append(direction_db(fit.x, x) - direction_db(told.x, x))
+    assert np.median(gaps) < 1
+    assert_array_equal(ampcore.recover(A, np.sign(A @ x)).x, fit.x)
+
+
+def test_outliers_are_set_aside():
+    A, x, y, noise = draw(*FAMILIES["correlated"], 0)
+    spoiled = np.arange(len(y)) % 15 == 0
+    y += spoiled * np.random.default_rng(1).normal(0, y.std(), len(y))
+    fit = ampcore.recover(A, y, channel=channels.Outliers())
+    genie = metrics.genie(A, y, x, np.where(spoiled, y.var(), noise))
+    assert metrics.nmse_db(fit.x, x) < metrics.nmse_db(genie, x) + 3
+
+
+@pytest.mark.parametrize(
+    ("family", "solver"), [("80 dB", "gamp"), ("complex", "vamp"), ("blur", "ep"), ("tiny", "ep")]
+)
+def test_the_cheapest_sufficient_solver_answers(family, solver):
+    A, _, y, _ = draw(*FAMILIES[family], 0)
+    assert ampcore.recover(A, y).solver == solver
+
+
+@pytest.mark.parametrize("family", ["80 dB", "correlated", "blur"])
+def test_a_warm_start_is_as_good_as_a_cold_one_on_changed_data(family):
+    A, x, y, _ = draw(*FAMILIES[family], 0)
+    cold = ampcore.recover(A, y)
+    warm = ampcore.recover(A, 1.01 * y, start=cold)
+    assert metrics.nmse_db(warm.x, 1.01 * x) < metrics.nmse_db(cold.x, x) + 2
+
+
+def test_each_signal_of_a_batch_finds_its_own_solver():
+    A, _, y, _ = draw(*FAMILIES["correlated"], 0)
+    ys = np.column_stack([y, 0 * y, 1e3 * A[:, 7]])
+    batch = ampcore.recover(A, ys)
+    for k, column in enumerate(ys.T):
+        assert_allclose(batch.x[:, k], ampcore.recover(A, column).x, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::ampcore.ConvergenceWarning")
+def test_no_decomposition_is_started_without_the_memory_for_it(monkeypatch):
+    monkeypatch.setattr(_memory, "_ALWAYS_FITS", 0)
+    monkeypatch.setattr(_memory, "memory_limit", lambda: 1.5e6)
+    A, _, y, _ = draw(*FAMILIES["correlated"], 0)
+    assert ampcore.recover(A, y, max_iter=300).solver == "gamp"
+    for solve in (ampcore.vamp, ampcore.ep):
+        with pytest.raises(MemoryError, match="gamp"):
+            solve(A, y, priors.Gaussian(), channels.AWGN())
