@@ -23,7 +23,7 @@ def solve(request):
     "shape", [(30, 50, 30), (50, 30, 30), (40, 40, 40), (30, 50, 9), (50, 30, 9)], ids=str
 )
 def test_a_gaussian_prior_gives_ridge_regression(solve, shape, dtype):
-    m, n, _ = shape
+    n = shape[1]
     A = matrices.low_rank(*shape, 0, dtype)
     A /= np.linalg.norm(A, axis=0)
     y = A @ np.random.default_rng(1).normal(size=n)
@@ -97,6 +97,7 @@ def test_the_length_of_x_settles_on_few_signs(solve):
     assert np.linalg.norm(fit.x) == pytest.approx(2, rel=0.3)
 
 
+@pytest.mark.filterwarnings("ignore::ampcore.ConvergenceWarning")  # var must be honest either way
 @pytest.mark.parametrize("seed", range(6))
 def test_learning_does_not_take_a_compressible_tail_for_exact_structure(solve, seed):
     rng = np.random.default_rng(seed)

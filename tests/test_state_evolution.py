@@ -30,10 +30,11 @@ def test_a_gaussian_prior_follows_its_closed_form(ratio):
         (SPARSE, channels.Outliers(0.1, 1e-3, 1.0), 1.0),
         (SPARSE, channels.Probit(1e-2), 2.0),
         (SPARSE, channels.Sign(), 1.5),
+        (SPARSE, channels.Logistic(0.1), 1.5),
         (priors.Laplace(1.0), channels.AWGN(0.1), 1.0),
         (priors.GaussianMixture(2, 0.3, [2, 1], [1, -1], [0.1, 1]), channels.AWGN(1e-2), 0.8),
     ],
-    ids=["AWGN", "Outliers", "Probit", "Sign", "Laplace", "GaussianMixture"],
+    ids=["AWGN", "Outliers", "Probit", "Sign", "Logistic", "Laplace", "GaussianMixture"],
 )
 def test_it_predicts_each_iteration_of_gamp(prior, channel, ratio):
     n, signals, steps = 2000, 32, 8
