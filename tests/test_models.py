@@ -16,7 +16,8 @@ import mpmath as mp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import log_ndtr
+from scipy.optimize import brentq
+from scipy.special import expit, log_expit, log_ndtr
 
 from ampcore import _native, channels, priors
 
@@ -35,10 +36,20 @@ class Row:
     observations: tuple = (0.7,)  # channels: values of y, as the formula reads them
     is_discrete: bool = False  # channels: `observations` are all the values of y
     is_proper: bool = True
+    tables: dict = field(default_factory=dict)  # arguments that are not one number per entry
+    reference: Callable | None = None  # (r, v, y): the outputs, where there is no closed form
+    error: float = 0.0  # of a formula that is an approximation by design
+
+    def build(self, **changes):
+        return self.kind(**self.tables | self.parameters | changes)
 
     @property
     def model(self):
-        return self.kind(**self.parameters)
+        return self.build()
+
+    @property
+    def has_bins(self):
+        return self.kind is channels.Quantized
 
     @property
     def is_prior(self):
@@ -48,6 +59,8 @@ class Row:
         """Arrays r, v and y with every combination."""
         observations = (0.0,) if self.is_prior else self.observations
         r, v, y = np.array(list(product(means, variances, observations))).T
+        if is_complex and self.has_bins:
+            return r * (0.6 + 0.8j), v, y + 1j * ((y + 2) % len(observations))
         return (r * (0.6 + 0.8j), v, y * (0.8 - 0.6j)) if is_complex else (r, v, y)
 
 
@@ -64,6 +77,106 @@ def laplace_integral(r, v, h, y, scale):
         return mp.exp(v / (2 * scale**2) - r / scale) * mp.ncdf((r - v / scale) / mp.sqrt(v))
 
     return (side(r) + side(-r)) / (2 * scale)
+
+
+def cut_integral(r, v, h, y, rate, mean, var):
+    kept = mp.ncdf((var * r + v * mean) / mp.sqrt(var * v * (var + v))) / mp.ncdf(mean / var**0.5)
+    return rate * normal(r - mean, var + v, h) * kept + (1 - rate) * normal(r, v, h)
+
+
+def mixture_row(weights, means, variances, rate=0.3):
+    parts = list(zip(weights, means, variances, strict=True))
+    return Row(
+        priors.GaussianMixture,
+        {"rate": rate},
+        lambda t, h, y, rate: np.logaddexp.reduce(
+            [np.log(rate * w) + log_normal(t - mean, var, h) for w, mean, var in parts]
+        ),
+        lambda r, v, h, y, rate: (
+            rate * sum(w * normal(r - mean, var + v, h) for w, mean, var in parts)
+            + (1 - rate) * normal(r, v, h)
+        ),
+        "real complex",
+        {"rate": BAD_RATES},
+        atoms=lambda rate: {0.0: 1 - rate},
+        tables={"n_components": 2, "weights": weights, "means": means, "variances": variances},
+    )
+
+
+def discrete_row(values, probs):
+    atoms = dict(zip(values, probs, strict=True))
+    return Row(
+        priors.Discrete,
+        {},
+        lambda t, h, y: np.full(t.shape, -np.inf),
+        lambda r, v, h, y: sum(prob * normal(r - value, v, h) for value, prob in atoms.items()),
+        "real complex",
+        atoms=lambda: atoms,
+        tables={"values": values, "probs": probs},
+    )
+
+
+def quantized_row(edges, var):
+    bounds = np.array([-np.inf, *edges, np.inf])
+
+    def planes(t, h, y):
+        """For each, how far the bin's ends lie above t."""
+        for part in ("real", "imag")[: int(2 * h)]:
+            k = np.array(getattr(y, part), float).astype(int)
+            yield bounds[k] - getattr(t, part), bounds[k + 1] - getattr(t, part)
+
+    def log_f(t, h, y, var):
+        total = 0.0
+        for low, high in planes(t, h, y):
+            ends = np.where(low > 0, [-high, -low], [low, high]) * (2 * h / var) ** 0.5
+            lesser, greater = log_ndtr(ends)
+            total = total + greater + np.log1p(-np.exp(lesser - greater))
+        return total
+
+    def integral(r, v, h, y, var):
+        scale = mp.sqrt(2 * h / (var + v))
+        return mp.fprod(
+            mp.ncdf(-low * scale) - mp.ncdf(-high * scale)
+            if low > 0
+            else mp.ncdf(high * scale) - mp.ncdf(low * scale)
+            for low, high in (map(mp.mpf, ends) for ends in planes(r, h, y))
+        )
+
+    return Row(
+        channels.Quantized,
+        {"var": var},
+        log_f,
+        integral,
+        EVERY_USE,
+        {"var": BAD_NOISE},
+        observations=tuple(map(float, range(len(edges) + 1))),
+        is_discrete=True,
+        tables={"edges": edges},
+    )
+
+
+def logistic_outputs(r, v, y, scale):
+    """By quadrature, on panels that crowd round the posterior's mode and round the threshold."""
+    gain, deviation = y / scale, v**0.5
+    reach = deviation / scale + 1
+    mode = brentq(
+        lambda u: u - deviation * gain * expit(-gain * (r + deviation * u)), -reach, reach
+    )
+    steps = np.outer([-1, 1], 1.3 ** np.arange(-10, 75) / reach).ravel()
+    edges = np.unique([mode + steps, -r / deviation + steps])
+    edges = edges[np.abs(edges - mode) < 14]
+    nodes, weights = np.polynomial.legendre.leggauss(16)
+    u = (edges[:-1, None] + np.outer(np.diff(edges), nodes + 1) / 2).ravel()
+    logs = log_expit(gain * (r + deviation * u)) - u * u / 2
+    masses = np.outer(np.diff(edges), weights / 2).ravel() * np.exp(logs - logs.max())
+    miss = expit(-gain * (r + deviation * u))
+    mean = np.average(miss, weights=masses)
+    slope = np.average(miss * (1 - miss) - (miss - mean) ** 2, weights=masses)
+    log = logs.max() + np.log(masses.sum() / (2 * np.pi) ** 0.5)
+    if deviation < scale:
+        return gain * mean, gain**2 * slope, log
+    mean = np.average(u, weights=masses)  # that slope would cancel, and this one does not
+    return mean / deviation, (1 - np.average((u - mean) ** 2, weights=masses)) / v, log
 
 
 EVERY_USE = "real complex real-map complex-map"
@@ -147,7 +260,35 @@ TABLE = {
         observations=(-1.0, 1.0),
         is_discrete=True,
     ),
+    "Logistic": Row(
+        channels.Logistic,
+        {"scale": 0.6},
+        lambda t, h, y, scale: log_expit(y * t / scale),
+        None,
+        "real real-map",
+        {"scale": BAD_VARIANCES},
+        observations=(-1.0, 1.0),
+        is_discrete=True,
+        reference=logistic_outputs,
+        error=1e-5,
+    ),
+    "Quantized": quantized_row([-0.25, 0.25, 0.3], 0.3),
+    "NonNegative": Row(
+        priors.NonNegative,
+        {"rate": 0.2, "mean": 0.5, "var": 2.0},
+        lambda t, h, y, rate, mean, var: np.where(
+            t > 0, np.log(rate) + log_normal(t - mean, var, h) - log_ndtr(mean / var**0.5), -np.inf
+        ),
+        cut_integral,
+        "real",
+        {"rate": BAD_RATES, "var": BAD_VARIANCES},
+        atoms=lambda rate, **_: {0.0: 1 - rate},
+    ),
+    "Discrete": discrete_row([-1.0, 0.0, 0.5, 3.0], [0.125, 0.5, 0.25, 0.125]),
+    "GaussianMixture": mixture_row([0.25, 0.75], [-1.0, 0.5], [0.5, 2.0]),
 }
+
+QAM = np.add.outer(np.arange(-15, 16, 2), 1j * np.arange(-15, 16, 2)).ravel() / 8
 
 # Parameters at the edge of their range, or complex, which only the closed forms are asked about.
 EDGES = [
@@ -162,6 +303,14 @@ EDGES = [
     ("Outliers", "real", {"rate": 0.0}),
     ("Outliers", "complex", {"rate": 1.0}),
     ("Outliers", "real", {"var": 0.0}),
+    ("Logistic", "real", {"scale": 1e-3}),
+    ("Logistic", "real", {"scale": 1e3}),
+    ("Quantized", "real", {"var": 0.0}),
+    ("NonNegative", "real", {"mean": 0.0}),
+    ("NonNegative", "real", {"mean": -60.0}),
+    ("NonNegative", "real", {"rate": 0.0}),
+    ("NonNegative", "real", {"rate": 1.0}),
+    ("GaussianMixture", "real", {"rate": 1.0}),
 ]
 
 BULK = (-2.5, -0.3, 0.0, 0.9, 3.0), (0.15, 1.3)
@@ -231,6 +380,8 @@ def by_quadrature(name, use):
 
 def by_mpmath(row, h, r, v, y):
     """The posterior's moments are derivatives of the integral's logarithm."""
+    if row.reference:
+        return row.reference(r, v, y, **row.parameters)
     with mp.workdps(120):
         r, v, y, h = (mp.mpmathify(np.asarray(value).item()) for value in (r, v, y, h))
         parameters = {name: mp.mpmathify(value) for name, value in row.parameters.items()}
@@ -253,8 +404,14 @@ def in_the_tails(name, use, changes=()):
     return row, points, as_arrays(by_mpmath(row, h, *p) for p in zip(*points, strict=True))
 
 
-def assert_accurate(found, expected):
+def assert_accurate(found, expected, error=0.0, v=None, scale=None):
     (mean, var, _, log_partition), (true_mean, true_var, true_log) = found, expected
+    if error:  # of the size that a score has near the threshold, or of its own if that is larger
+        size = (v + scale**2) ** -0.5
+        np.testing.assert_array_less(abs(mean - true_mean), error * (size + abs(true_mean)))
+        np.testing.assert_array_less(abs(var - true_var), error * size**2 + 1e-13 / scale**2)
+        assert_allclose(log_partition, true_log, rtol=1e-11, atol=error)
+        return
     # A mean may pass through zero, where only its error against the spread has a meaning.
     allowed = 1e-10 * np.abs(true_mean) + 1e-13 * np.abs(true_var) ** 0.5 + 1e-30
     np.testing.assert_array_less(np.abs(mean - true_mean), allowed)
@@ -272,7 +429,7 @@ def test_moments_equal_quadrature(name, use, instruction_set):
     row = TABLE[name]
     mean, var, support, log = evaluate(row.model, use, *row.points(*BULK, use == "complex"))
     *expected, true_support = by_quadrature(name, use)
-    assert_allclose([mean, var, log], expected, rtol=1e-9, atol=1e-10)
+    assert_allclose([mean, var, log], expected, rtol=1e-9, atol=1e-10 + row.error)
     if row.is_prior:
         assert_allclose(support, true_support, rtol=1e-9)
 
@@ -280,13 +437,15 @@ def test_moments_equal_quadrature(name, use, instruction_set):
 @pytest.mark.parametrize(("name", "use"), cases("real", "complex"))
 def test_moments_equal_mpmath_in_the_far_tails(name, use, instruction_set):
     row, points, expected = in_the_tails(name, use)
-    assert_accurate(evaluate(row.model, use, *points), expected)
+    found = evaluate(row.model, use, *points)
+    assert_accurate(found, expected, row.error, points[1], row.parameters.get("scale"))
 
 
 @pytest.mark.parametrize(("name", "use", "changes"), EDGES, ids=str)
 def test_moments_equal_mpmath_at_extreme_parameters(name, use, changes, instruction_set):
     row, points, expected = in_the_tails(name, use, tuple(changes.items()))
-    assert_accurate(evaluate(row.model, use, *points), expected)
+    found = evaluate(row.model, use, *points)
+    assert_accurate(found, expected, row.error, points[1], row.parameters.get("scale"))
 
 
 @pytest.mark.parametrize(("name", "use"), cases("real", "complex"))
@@ -299,8 +458,69 @@ def test_each_entry_takes_its_own_parameters(name, use, instruction_set):
     expected = [
         by_mpmath(one, half(use), r[k], v[k], y[k]) for one, k in zip(rows, chosen, strict=True)
     ]
-    found = evaluate(row.kind(**each), use, r, v, y)
-    assert_accurate([values[chosen] for values in found], as_arrays(expected))
+    found = evaluate(row.build(**each), use, r, v, y)
+    found, scale = [values[chosen] for values in found], each.get("scale", v)[chosen]
+    assert_accurate(found, as_arrays(expected), row.error, v[chosen], scale)
+
+
+def assert_rows_take_turns(model, rows, use):
+    """Entry k of `model` follows rows[k % len(rows)]."""
+    r, v, y = (np.resize(each, 531) for each in rows[0].points(*TAILS, use == "complex"))
+    chosen = [*range(20), *range(250, 260), 530]
+    expected = [by_mpmath(rows[k % len(rows)], half(use), r[k], v[k], y[k]) for k in chosen]
+    assert_accurate([each[chosen] for each in evaluate(model, use, r, v, y)], as_arrays(expected))
+
+
+@pytest.mark.parametrize("use", ["real", "complex"])
+def test_each_group_of_a_mixture_takes_its_own_parameters(use, instruction_set):
+    rates, weights = [0.3, 1.0, 0.01], [[0.25, 0.75], [0.5, 0.5], [0.875, 0.125]]
+    means, variances = [[-1, 0.5], [0, 0], [2, 3]], [[0.5, 2], [0.01, 1], [1, 30]]
+    model = priors.GaussianMixture(
+        2, rates, weights, means, variances, groups=np.resize(["a", "b", "c"], 531)
+    )
+    assert_rows_take_turns(model, list(map(mixture_row, weights, means, variances, rates)), use)
+
+
+def test_each_entry_takes_its_own_probabilities(instruction_set):
+    values, probs = [-1.0, 0.0, 2.0], [[0.25, 0.5, 0.25], [0.0, 0.875, 0.125], [1.0, 0.0, 0.0]]
+    model = priors.Discrete(values, np.resize(probs, (531, 3)))
+    assert_rows_take_turns(model, [discrete_row(values, each) for each in probs], "real")
+    counts = (model.sample((531, 200), 0)[:, :, None] == values).reshape(-1, 3, 200, 3)
+    assert_allclose(counts.mean(axis=(0, 2)), probs, atol=0.01)
+
+
+def test_a_constellation_may_have_256_points(instruction_set):
+    row = discrete_row(list(QAM), [1 / 256] * 256)
+    points = row.points((0.3, -1.7), (1e-3, 0.5), True)
+    expected = as_arrays(by_mpmath(row, 1.0, *p) for p in zip(*points, strict=True))
+    assert_accurate(evaluate(row.model, "complex", *points), expected)
+
+
+@cache
+def in_one_bin(width):
+    row = replace(quantized_row([0.0, width], 0.0), observations=(1.0,))
+    points = row.points((-300.0, -30.0, -3.0, -0.4, 0.0, 0.1, 1.0, 9.0, 1e5), (1.0,), False)
+    return row, points, as_arrays(by_mpmath(row, 0.5, *p) for p in zip(*points, strict=True))
+
+
+@pytest.mark.parametrize("width", [1e-14, 1e-7, 1e-3, 0.02, 0.07, 0.099, 0.11, 3.0, 1e9])
+def test_a_bin_may_have_any_width(width, instruction_set):
+    row, points, expected = in_one_bin(width)
+    assert_accurate(evaluate(row.model, "real", *points), expected)
+
+
+@pytest.mark.parametrize(("name", "use"), cases("real", "complex"))
+def test_posterior_is_the_formula_in_the_callers_terms(name, use):
+    row, h = TABLE[name], half(use)
+    r, v, y = row.points(*BULK, use == "complex")
+    first, second, third, support = by_quadrature(name, use)
+    if row.is_prior:
+        expected = first, second, third - h * np.log(np.pi * v / h)
+        assert_allclose(row.model.support_prob(r, v), support, rtol=1e-9)
+    else:
+        expected = r + v * first, v * (1 - v * second), third
+    found = row.model.posterior(*([] if row.is_prior else [y]), r, v)
+    assert_allclose(found, expected, rtol=1e-9, atol=1e-9 + row.error)
 
 
 def search_mode(row, h, r, v, y):
@@ -370,6 +590,7 @@ def test_samples_follow_the_definition(name, is_complex):
     else:
         samples = row.model.sample(np.full(size, z), 0)
         t, weights = (np.array(row.observations), 1.0) if row.is_discrete else grid(is_complex)
+        t = np.add.outer(t, 1j * t).ravel() if is_complex and row.has_bins else t
         masses = weights * np.exp(row.log_f(np.array(z), h, t, **row.parameters))
     assert samples.dtype == type(z)
     for statistic in (np.positive, np.square, np.abs, lambda t: np.abs(t) ** 4, lambda t: t == 0):
@@ -413,17 +634,17 @@ def test_bad_parameters_are_refused_by_name(name, key):
     out_of_range = [*row.invalid.get(key, []), np.nan, np.inf]
     for value in (*out_of_range, *([0.5, bad] for bad in out_of_range), np.full((2, 2, 2), 0.5)):
         with pytest.raises(ValueError, match=key):
-            row.kind(**row.parameters | {key: value})
+            row.build(**{key: value})
     for value in ("0.5", object(), *[0.5j] * (key in row.invalid)):
         with pytest.raises(TypeError, match=key):
-            row.kind(**row.parameters | {key: value})
+            row.build(**{key: value})
 
 
 @pytest.mark.parametrize(("name", "key"), PARAMETERS)
 def test_parameters_cannot_be_changed(name, key):
     row = TABLE[name]
     given = np.full(3, row.parameters[key])
-    model = row.kind(**row.parameters | {key: given})
+    model = row.build(**{key: given})
     given[0] *= 0.5
     assert_array_equal(getattr(model, key), row.parameters[key])
     assert model != row.model

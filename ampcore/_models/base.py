@@ -165,7 +165,7 @@ class Model:
 
 
 class Prior(Model):
-    """The distribution of each entry of x. For one of your own, subclass it and write `posterior`."""
+    """The distribution of each entry of x. For your own, subclass it and write `posterior`."""
 
     def posterior(self, r: Array, var: Array) -> Posterior:
         """What is known of x, given ``r = x + N(0, var)``, entry by entry.

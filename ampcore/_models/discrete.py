@@ -74,7 +74,7 @@ class Discrete(Prior):
         self._check_size(size)
         if map_mode:
             raise ValueError(
-                'the prior Discrete has no mode="map". Take the value nearest to each entry of fit.x'
+                'the prior Discrete has no mode="map". Round fit.x to the nearest values'
             )
 
     def _varies(self) -> bool:

@@ -18,19 +18,20 @@ _NARROWEST = 1e-12  # for a channel, over the mean square of z
 _PROBES = 10.0 ** np.arange(-60, 61)
 
 
-def adapt_models(prior: Any, channel: Any, y: Array | None = None) -> tuple[Prior, Channel]:
-    """Check the two models, and wrap those that define `posterior`. `y` has the data's type."""
+def adapt_models(prior: Any, channel: Any, y: Array | None = None, is_complex: bool = False) -> tuple[Prior, Channel]:
+    """Check the two models, and wrap those that define `posterior`."""
     for model, base, module in ((prior, Prior, "priors"), (channel, Channel, "channels")):
         if not isinstance(model, base):
             raise TypeError(
                 f"{base.__name__.lower()} must be an instance of a class in ampcore.{module}, "
                 f"not {model!r}"
             )
-    y = np.zeros(1) if y is None else y
     if prior._is_own():
-        prior = OwnPrior(prior, y.dtype.kind == "c")
+        prior = OwnPrior(prior, is_complex)
     if channel._is_own():
-        channel = OwnChannel(channel, y)
+        if y is None:
+            raise ValueError(f"state_evolution needs a built-in channel, not {channel}")
+        channel = OwnChannel(channel, y.astype(complex if is_complex else float, copy=False))
     return prior, channel
 
 
@@ -139,17 +140,26 @@ class OwnChannel(_Adapter, Channel):
 
     def __init__(self, model: Channel, y: Array) -> None:
         self.model = model
-        y = y.ravel()[:2].astype(np.promote_types(y.dtype, float))
+        ends = np.array([y.min(), y.max()]) if y.size else np.zeros(2, y.dtype)
+        deviations = np.repeat([1.0, 1e-30, 1e30], 2)
+        found = self._ask(np.tile(ends, 3), np.zeros(6, y.dtype), deviations**2)
         # The search for the cost runs along the real line only.
-        self._has_cost = (
-            y.dtype.kind != "c" and len(self._ask(y, np.zeros_like(y), np.ones(len(y)))) == 3
-        )
+        self._has_cost = y.dtype.kind != "c" and len(found) == 3
+        # A threshold at zero moves a prediction by the same share of its spread at every scale.
+        moves = (found[0] / deviations).reshape(3, 2)
+        self._is_sign = bool(moves.all() and np.allclose(moves, moves[0], 1e-6, 0))
+
+    def _sees_only_signs(self) -> bool:
+        return self._is_sign
+
+    def _fixes_scale(self) -> bool:
+        return not self._is_sign
+
+    def _noise_var(self, values: Array) -> float:
+        return 0.0
 
     def _guess(self, power: float) -> Self:
         return self
-
-    def _outcomes(self) -> Array:
-        raise ValueError(f"state_evolution needs a built-in channel, not {self}")
 
     def _size_of_z(self, y: Array) -> float:
         return float(np.abs(y).mean())

@@ -126,7 +126,10 @@ class DampedRun(Run):
 
     def end_trial(self) -> None:
         inputs, step = self.inputs, self.control.step
-        cost = inputs.cost + self.outputs.cost if self.signal.problem.has_cost else 0.0
+        cost = inputs.cost + self.outputs.cost
+        if not self.signal.problem.has_cost:
+            # A flat cost has steps judged by their size. The first moves grow, so they are let by.
+            cost = 0.0 if self.n_own else float(inputs.size)
         change = self._change(step)
         if not math.isfinite(change):
             cost = math.inf

@@ -23,10 +23,12 @@ class Problem:
         m, n = self.matrix.shape
         y = as_measurements(y, m)
         check_finite("y", y)
-        prior, channel = adapt_models(prior, channel, y[:2] * self.matrix.dtype.type(1))
-        self.prior, self.channel = prior, channel
         self.is_batch = y.ndim == 2
-        self.is_complex = "c" in (self.matrix.dtype.kind, y.dtype.kind) or prior._is_complex
+        self.is_complex = "c" in (self.matrix.dtype.kind, y.dtype.kind) or (
+            isinstance(prior, Prior) and prior._is_complex
+        )
+        prior, channel = adapt_models(prior, channel, y, self.is_complex)
+        self.prior, self.channel = prior, channel
         self.dtype = np.result_type(self.matrix.dtype, np.complex64 if self.is_complex else "f")
         self.epsilon = float(np.finfo(self.dtype).eps)
         prior._check_use(n, self.is_complex, map_mode)
