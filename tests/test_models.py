@@ -489,8 +489,13 @@ def test_each_entry_takes_its_own_probabilities(instruction_set):
     assert_allclose(counts.mean(axis=(0, 2)), probs, atol=0.01)
 
 
-def test_a_constellation_may_have_256_points(instruction_set):
-    row = discrete_row(list(QAM), [1 / 256] * 256)
+@pytest.mark.parametrize("power", [2, 1], ids=["independent parts", "dependent parts"])
+def test_a_constellation_may_have_256_points(power, instruction_set):
+    values = QAM + (1 + 3j) / 8  # one of them is zero
+    probs = np.exp(-(np.abs(values) ** power))
+    row = discrete_row(list(values), list(probs / probs.sum()))
+    terms = probs * np.exp(-(np.abs(values - 0.1j) ** 2) / 0.03)
+    assert_allclose(row.model.support_prob(0.1j, 0.03), np.average(values != 0, weights=terms))
     points = row.points((0.3, -1.7), (1e-3, 0.5), True)
     expected = as_arrays(by_mpmath(row, 1.0, *p) for p in zip(*points, strict=True))
     assert_accurate(evaluate(row.model, "complex", *points), expected)

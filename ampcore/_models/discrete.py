@@ -94,8 +94,20 @@ class Discrete(Prior):
         # The innermost, which may be the zero of a sparse signal, stays alone.
         return 1 + (ring - 1) * (_MAX_CLASSES - 1) // (len(rings) - 1)
 
+    def _axes(self) -> tuple[Array, Array, int] | None:
+        """If the real and imaginary parts are independent: the values of one and then the other,
+        their probabilities, and how many are real."""
+        real, row = np.unique(self.values.real, return_inverse=True)
+        imag, column = np.unique(self.values.imag, return_inverse=True)
+        if self._varies() or not len(real) + len(imag) < len(real) * len(imag) == len(self.values):
+            return None
+        first, second = np.bincount(row, self.probs), np.bincount(column, self.probs)
+        if not np.allclose(first[row] * second[column], self.probs, 1e-12, 0):
+            return None
+        return np.append(real, 1j * imag), np.append(first, second), len(real)
+
     def _bind(self, start: Self, unit: float, noise_floor: float = 0.0) -> Any:
-        classes = self._classes()
+        points, classes, n_real = self.values, self._classes(), 0
         if self.probs is None:
             masses = np.bincount(classes, np.atleast_2d(start.probs).mean(axis=0))
             low, high = self._range("probs")
@@ -103,13 +115,14 @@ class Discrete(Prior):
         else:
             low = high = 0.0
             parameters = [np.arange(len(self.probs), dtype=float) if self._varies() else 0.0]
-            probs = self.probs.ravel()
+            points, probs, n_real = self._axes() or (points, self.probs.ravel(), 0)
+            classes = np.zeros(len(points), np.intp)
         count = len(parameters)
         formula = _native.formulas.Discrete(
             parameters, [low] * count, [high] * count, count * (self.probs is None)
         )
         logs = np.log(probs, out=np.full(len(probs), _NEVER), where=probs > 0)
-        formula.set_table((self.values / unit).astype(complex).view(float), logs, classes)
+        formula.set_table((points / unit).astype(complex).view(float), logs, classes, n_real)
         return formula
 
     def _learned(self, values: Array, unit: float, is_complex: bool) -> Self:

@@ -18,7 +18,9 @@ _NARROWEST = 1e-12  # for a channel, over the mean square of z
 _PROBES = 10.0 ** np.arange(-60, 61)
 
 
-def adapt_models(prior: Any, channel: Any, y: Array | None = None, is_complex: bool = False) -> tuple[Prior, Channel]:
+def adapt_models(
+    prior: Any, channel: Any, y: Array | None = None, is_complex: bool = False
+) -> tuple[Prior, Channel]:
     """Check the two models, and wrap those that define `posterior`."""
     for model, base, module in ((prior, Prior, "priors"), (channel, Channel, "channels")):
         if not isinstance(model, base):

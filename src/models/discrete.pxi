@@ -3,19 +3,22 @@ cdef class Discrete(Formula):
 
     With fixed probabilities, the one parameter is the entry's row in the table of their logarithms.
     Otherwise the points fall into classes, and each parameter is the probability of a class.
+
+    A grid with independent real and imaginary parts is given as its two axes, so that 256-QAM takes
+    32 terms. The real axis comes first, and has `n_real` points.
     """
 
     cdef object arrays
     cdef const double* points  # real and imaginary parts in turn
     cdef const double* logs
     cdef const Py_ssize_t* classes
-    cdef Py_ssize_t n_points
+    cdef Py_ssize_t n_points, n_real
 
-    def set_table(self, points, logs, classes):
+    def set_table(self, points, logs, classes, Py_ssize_t n_real):
         """In learning, `logs` is one row, of each point's share of its class."""
         cdef const double[::1] point_view = points, log_view = logs
         cdef const Py_ssize_t[::1] class_view = classes
-        self.arrays, self.n_points = (points, logs, classes), len(classes)
+        self.arrays, self.n_points, self.n_real = (points, logs, classes), len(classes), n_real
         self.points, self.logs, self.classes = &point_view[0], &log_view[0], &class_view[0]
 
     cdef inline void exponents(self, Block* block, Py_ssize_t k, const double* precision,
@@ -23,6 +26,12 @@ cdef class Discrete(Formula):
         """ln of point k's term."""
         cdef Py_ssize_t i
         cdef double real = self.points[2 * k], imag = self.points[2 * k + 1], log = self.logs[k]
+        cdef double level = real + imag
+        cdef const double* axis = block.mean[k >= self.n_real]
+        if self.n_real:
+            for i in range(block.count):
+                out[i] = log - precision[i] * (axis[i] - level) ** 2
+            return
         if self.learns:
             log += vector_log(self.current[self.classes[k]])
         for i in range(block.count):
@@ -33,6 +42,24 @@ cdef class Discrete(Formula):
                     precision[i] * abs2(block.mean[0][i] - real, block.mean[1][i] - imag))
 
     cdef int moments(self, Block* block) except -1 nogil:
+        cdef Py_ssize_t i
+        cdef double first[4][BLOCK]
+        if not self.n_real:
+            self.sum_over(block, 0, self.n_points)
+            return 0
+        self.sum_over(block, 0, self.n_real)
+        for i in range(block.count):
+            first[0][i], first[1][i] = block.out_mean[0][i], block.out_var[i]
+            first[2][i], first[3][i] = block.support[i], block.log_partition[i]
+        self.sum_over(block, self.n_real, self.n_points)
+        for i in range(block.count):
+            block.out_mean[0][i] = first[0][i]
+            block.out_var[i] += first[1][i]
+            block.support[i] += first[2][i] * (1.0 - block.support[i])
+            block.log_partition[i] += first[3][i]
+        return 0
+
+    cdef void sum_over(self, Block* block, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         # Moments are taken about the likeliest point, so that a tiny variance keeps its digits.
         cdef Py_ssize_t i, k, count = block.count
         cdef double precision[BLOCK]
@@ -51,7 +78,7 @@ cdef class Discrete(Formula):
             for k in range(self.n_statistics):
                 for i in range(count):
                     block.statistic[k][i] = 0.0
-        for k in range(self.n_points):
+        for k in range(start, stop):
             self.exponents(block, k, precision, terms)
             real, imag = self.points[2 * k], self.points[2 * k + 1]
             for i in range(count):
@@ -59,7 +86,7 @@ cdef class Discrete(Formula):
                 best[0][i] = real if leads else best[0][i]
                 best[1][i] = imag if leads else best[1][i]
                 block.log_partition[i] = max(terms[i], block.log_partition[i])
-        for k in range(self.n_points):
+        for k in range(start, stop):
             self.exponents(block, k, precision, terms)
             real, imag = self.points[2 * k], self.points[2 * k + 1]
             is_not_zero = real != 0.0 or imag != 0.0
@@ -85,7 +112,6 @@ cdef class Discrete(Formula):
                 for i in range(count):
                     block.statistic[k][i] *= terms[i]
         add_logs(block, total)
-        return 0
 
     cdef void maximise(self, const double* means, double* values) noexcept nogil:
         # A small imagined count keeps every class able to come back.
