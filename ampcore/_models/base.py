@@ -65,7 +65,8 @@ class Model:
         self._require_known()
         if np.any(var <= 0):
             raise ValueError("var must be positive")
-        is_complex = mean.dtype.kind == "c" or self._is_complex or np.iscomplexobj(y)
+        is_complex = mean.dtype.kind == "c" or self._is_complex
+        is_complex |= y is not None and y.dtype.kind == "c"
         self._check_use(mean.size, is_complex, False)
         if y is not None:
             y = np.array([y.real.ravel(), y.imag.ravel()][: 1 + is_complex], float)

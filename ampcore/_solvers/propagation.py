@@ -157,7 +157,7 @@ class PropagationRun(Run):
             self._z_site = (
                 z_site if z_site.mean is self.signal.y else _blend(self._z_site, z_site, step)
             )
-            if not self.signal.problem.channel._measures_values:
+            if self.signal.problem.has_loose_length:
                 self._correct_length(x_cavity, x_site, z_site, state, step)
             move = _energy(self._live * (state.x - self._now.x)) ** 0.5 / self.step
             norm, variance = _energy(self._live * state.x), float((self._live * state.var).sum())
@@ -188,7 +188,8 @@ class PropagationRun(Run):
         (x, x_var), (z, z_var) = _product(x_cavity, x_site), _product(self._z_cavity, z_site)
         slope = (self._live * (x_var - x * (r - x)) / r_var).sum()
         slope += ((z_var - z * (p - z)) / p_var - 1).sum()
-        noisy_rows = (self.signal.channel.values[0] / (p_var + z_site.var) * np.ones_like(p)).sum()
+        noise = self.signal.problem.channel._noise_var(self.signal.channel.values)
+        noisy_rows = (noise / (p_var + z_site.var) * np.ones_like(p)).sum()
         factor = length_factor(step * slope, (self._live * state.support).sum(), noisy_rows)
         self._x_site, self._z_site = (
             Gaussian(factor * mean, factor**2 * var) for mean, var in (self._x_site, self._z_site)
