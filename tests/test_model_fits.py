@@ -154,3 +154,12 @@ def test_bad_tables_of_values_are_refused():
 def test_samples_are_what_digitize_gives():
     z = np.append(EDGES, [-9, 0.1, 9])
     assert_array_equal(channels.Quantized(EDGES).sample(z), np.digitize(z, EDGES))
+
+
+@pytest.mark.parametrize("solver", [ampcore.gamp, ampcore.vamp, ampcore.ep])
+def test_one_bit_of_i_and_q_settles(solver):
+    channel = channels.Quantized([0])
+    A, x, y = draw(SPARSE, channel, 1.5, 200, complex)
+    fit = solver(A, y, SPARSE, channel)
+    assert fit.converged
+    assert metrics.nmse_db(fit.x, x) < -15

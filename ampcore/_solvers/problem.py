@@ -38,7 +38,7 @@ class Problem:
         if prior._power() is None and not prior._kinds and not channel._fixes_scale():
             raise ValueError(f"neither the prior {prior} nor the channel {channel} limits x")
         self.measurements = channel._encode(y.reshape(m, -1).T)  # one row per signal
-        # Whether the shortcut in length.py applies.
+        # Whether GAMP can take the shortcut in length.py.
         self.has_loose_length = channel._sees_only_signs() and not (self.is_complex or map_mode)
 
 

@@ -157,7 +157,7 @@ class PropagationRun(Run):
             self._z_site = (
                 z_site if z_site.mean is self.signal.y else _blend(self._z_site, z_site, step)
             )
-            if self.signal.problem.has_loose_length:
+            if self.signal.problem.channel._sees_only_signs():
                 self._correct_length(x_cavity, x_site, z_site, state, step)
             move = _energy(self._live * (state.x - self._now.x)) ** 0.5 / self.step
             norm, variance = _energy(self._live * state.x), float((self._live * state.var).sum())
@@ -186,10 +186,10 @@ class PropagationRun(Run):
         """See `length`. From the sites, the slope ends at zero even if they are clipped."""
         (r, r_var), (p, p_var) = x_cavity, self._z_cavity
         (x, x_var), (z, z_var) = _product(x_cavity, x_site), _product(self._z_cavity, z_site)
-        slope = (self._live * (x_var - x * (r - x)) / r_var).sum()
-        slope += ((z_var - z * (p - z)) / p_var - 1).sum()
+        slope = (self._live * (x_var - (x.conj() * (r - x)).real) / r_var).sum()
+        slope += ((z_var - (z.conj() * (p - z)).real) / p_var - 1).sum()
         noise = self.signal.problem.channel._noise_var(self.signal.channel.values)
-        noisy_rows = (noise / (p_var + z_site.var) * np.ones_like(p)).sum()
+        noisy_rows = (noise / (p_var + z_site.var) * np.ones(len(p))).sum()
         factor = length_factor(step * slope, (self._live * state.support).sum(), noisy_rows)
         self._x_site, self._z_site = (
             Gaussian(factor * mean, factor**2 * var) for mean, var in (self._x_site, self._z_site)
