@@ -63,6 +63,14 @@ def check_finite(name: str, array: Array) -> None:
         raise non_finite_error(name)
 
 
+def unit_of(name: str, array: Array) -> float:
+    """The largest modulus, or 1 if all are zero. Its reciprocal is finite too."""
+    largest, limits = float(np.abs(array).max(initial=0.0)) or 1.0, np.finfo(array.dtype)
+    if not float(limits.tiny) <= largest <= float(limits.max):
+        raise ValueError(f"{name} is outside the range of {array.dtype}")
+    return largest
+
+
 def as_measurements(y: Any, rows: int, convert: bool = True) -> Array:
     """`y` as a float array of shape (rows,) or (rows, signals). Its values are not checked."""
     array = as_float_array("y", y, convert)

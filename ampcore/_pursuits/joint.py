@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._validation import Array
+from .._validation import Array, unit_of
 from .codes import EXACT_FIT, MAX_RESIDUAL, N_NONZERO, NO_COLUMN_HELPS, Parts
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ def joint_search(
     span: Span, y: Array, max_atoms: int, max_residual: float, epsilon: float
 ) -> Parts:
     m, count = y.shape
-    unit = float(np.abs(y).max(initial=0.0)) or 1.0
+    unit = unit_of("y", y)
     signals = y.T / unit
     # Any rows with the same Gram matrix give the same scores, and m of them are enough.
     residuals: Array = np.asarray(np.linalg.qr(signals, mode="r")) if count > m else signals
@@ -60,8 +60,10 @@ def joint_search(
     components = signals @ directions.conj().T
     norms = unit * _energy(signals - components @ directions).astype(float) ** 0.5
     order = np.argsort(chosen)
-    values = unit * span.solve(components, chosen)[:, order]
-    if np.abs(values).max(initial=0.0) > np.finfo(y.dtype).max:
+    with np.errstate(over="ignore", invalid="ignore"):
+        values = unit * span.solve(components, chosen)[:, order]
+        largest = np.abs(values).max(initial=0.0)
+    if not largest <= np.finfo(y.dtype).max:
         raise ValueError(f"the coefficients of y are outside the range of {y.dtype}")
     kept = values != 0
     columns = np.broadcast_to(np.array(chosen, np.int32)[order], values.shape)[kept]

@@ -10,7 +10,7 @@ from .._matrix.adapters import as_matrix, is_dask_array
 from .._progress import progress_bar
 from .._results import Result
 from .._solvers.iteration import Options, asks_to_stop, start_of
-from .._validation import Array, as_measurements, check_finite, check_number
+from .._validation import Array, as_measurements, check_finite, check_number, unit_of
 from . import codes
 from .basis_pursuit import BasisPursuit
 from .codes import Codes, Parts, join, warn_of_failures
@@ -146,7 +146,7 @@ class _Run:
     ) -> None:
         self._rows, self._p, self._options, self._dtype = rows, p, options, dtype
         y = y.astype(complex if rows.planes == 2 else float)
-        largest = float(np.abs(y).max()) or 1.0
+        largest = unit_of("y", y)
         size = largest * float(np.linalg.norm(y / largest)) or 1.0
         self._noise = epsilon * (4 + 2 * len(y) ** 0.5)
         self._y, outside = rows.translate(y / size) if rows.live.any() else (0 * y, float(y.any()))
@@ -232,8 +232,10 @@ class _Run:
 
     def parts(self) -> Parts:
         rows, kept = self._rows, self._x != 0
-        values = self._x[kept] / rows.norms[kept] * self._size
-        if np.abs(values).max(initial=0.0) > np.finfo(self._dtype).max:
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = self._x[kept] / rows.norms[kept] * self._size
+            largest = np.abs(values).max(initial=0.0)
+        if not largest <= np.finfo(self._dtype).max:
             raise ValueError(f"the coefficients of y are outside the range of {self._dtype}")
         inside = rows.residual_norm(self._x, self._y) if rows.live.any() else 0.0
         columns = np.flatnonzero(rows.live)[kept].astype(np.int32)
