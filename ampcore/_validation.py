@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ._memory import copy_of
+
 Array = NDArray[Any]
 
 _NATIVE_TYPES = frozenset(map(np.dtype, "fdFD"))
@@ -29,7 +31,8 @@ def as_float_array(name: str, value: Any, convert: bool = True) -> Array:
         array = _from_objects(name, array, type(value).__name__)
     if array.dtype.kind not in "biufc":
         raise TypeError(f"{name} must hold numbers, not {array.dtype}")
-    return np.require(array, native_type(array.dtype) if convert else None, "A")
+    dtype = native_type(array.dtype) if convert else array.dtype
+    return array if array.dtype == dtype and array.flags.aligned else copy_of(array, dtype)
 
 
 def _from_objects(name: str, array: Array, given: str) -> Array:

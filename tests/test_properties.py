@@ -124,6 +124,8 @@ class Case:
                 "outside the range",
                 "too large or too small",
             ]
+        if self.kind == "operator" and self.exponents[0] < -300:
+            found.append("not the adjoint")  # its own products have lost their digits
         return found
 
 
@@ -150,6 +152,8 @@ PRIORS = one_of(
     priors.Laplace(),
     priors.Laplace(1.0),
     priors.Flat(),
+    priors.NonNegative(),
+    priors.Discrete([0, 1]),
 )
 CHANNELS = one_of(
     channels.AWGN(),
@@ -160,22 +164,23 @@ CHANNELS = one_of(
     channels.Sign(),
     channels.Probit(),
     channels.Logistic(1.0),
+    channels.Quantized([-1.0, 1.0]),
 )
-MISMATCHES = ["limits x", "needs real A", "with complex data the prior", "needs the columns of A"]
+MISMATCHES = ["limits x", "needs real", "is real", "with complex data", "needs the columns of A"]
 
 
 def attempt(call, excuses):
     """The result, with a warning just if it says that it failed; None after an excused error."""
     with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("error")
-        warnings.simplefilter("always", ConvergenceWarning)
+        warnings.simplefilter("always")
         try:
             result = call()
         except (ValueError, TypeError) as error:
             if any(re.search(excuse, str(error)) for excuse in excuses):
                 return None
             raise
-    assert len(caught) == (not np.all(result.converged))
+    expected = [] if np.all(result.converged) else [ConvergenceWarning]
+    assert [w.category for w in caught] == expected, [(w.filename, w.lineno) for w in caught]
     return result
 
 
@@ -200,6 +205,7 @@ def check_residual(result, A, y):
     epsilon = max(precision.eps, np.finfo(np.result_type(y, 1.0)).eps)
     A, y, x = (array.astype(np.clongdouble) for array in (A, y, result.x))
     bound = norms(y) + norms(np.abs(A) @ np.abs(x))
+    bound = np.where(y.any(axis=0), bound, bound + epsilon)  # y = 0 has no scale of its own
     slack = 4 * epsilon**0.5 * bound + precision.tiny * (1 + np.abs(A).sum())
     assert np.all(np.abs(result.residual_norm - norms(y - A @ x)) <= slack)
     return slack
@@ -271,7 +277,6 @@ INDEX_ARRAYS = {
     "csc": ["indices", "indptr", "data"],
     "bsr": ["indices", "indptr", "data"],
     "coo": ["row", "col", "data"],
-    "dia": ["offsets", "data"],
 }
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import _native
+from .._memory import copy_of
 from .._threads import team, team_size
 from .._validation import Array, non_finite_error
 from .base import (
@@ -49,7 +50,7 @@ class DenseMatrix(PreparedMatrix):
         if array.ndim != 2:
             raise ValueError(f"A must be a 2-D matrix, not of shape {array.shape}")
         super().__init__(array.shape, array.dtype)
-        self._array = array if array.flags.forc else array.copy(order="K")
+        self._array = array if array.flags.forc else copy_of(array)
 
     @property
     def _by_columns(self) -> bool:

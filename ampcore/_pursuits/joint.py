@@ -21,7 +21,7 @@ def joint_search(
     signals = y.T / unit
     # Any rows with the same Gram matrix give the same scores, and m of them are enough.
     residuals: Array = np.asarray(np.linalg.qr(signals, mode="r")) if count > m else signals
-    correlations = span.correlate(residuals)
+    correlations = _correlate(span, residuals)
     residuals = residuals.astype(correlations.dtype)
     each = signals.astype(correlations.dtype) if max_residual else None
     size, reference = _energy(residuals).sum() ** 0.5, 0.0
@@ -39,7 +39,7 @@ def joint_search(
     while (outcome := reason_to_stop()) is None:
         scores = _energy(correlations.T) * allowed
         if scores.max() < epsilon ** (2 / 3) * reference:  # the updates have lost too many digits
-            correlations, reference = span.correlate(residuals), 0.0
+            correlations, reference = _correlate(span, residuals), 0.0
             continue
         best = int(scores.argmax())
         if len(chosen) == m or scores[best] <= (2 * epsilon * size) ** 2:
@@ -69,6 +69,11 @@ def joint_search(
     columns = np.broadcast_to(np.array(chosen, np.int32)[order], values.shape)[kept]
     outcomes, n_iter = np.full(count, outcome), np.full(count, len(chosen))
     return columns, values[kept].astype(residuals.dtype), kept.sum(axis=1), outcomes, n_iter, norms
+
+
+def _correlate(span: Span, rows: Array) -> Array:
+    """A few rows at a time, so that Ctrl-C is seen."""
+    return np.vstack([span.correlate(rows[k : k + 16]) for k in range(0, len(rows) or 1, 16)])
 
 
 def _project_out(rows: Array, direction: Array) -> Array:

@@ -1,5 +1,7 @@
 from scipy.linalg.cython_blas cimport cherk, dsyrk, ssyrk, zherk
 
+from ampcore._memory import copy_of
+
 
 cdef enum:
     # Measured with 1 MB of second-level cache and 32 MB of third.
@@ -119,8 +121,10 @@ cdef class DenseDictionary(Dictionary):
         """A twin that holds the whole Gram matrix, and the array in both orders if that is less."""
         cdef DenseDictionary twin = DenseDictionary(self.by_column, self.planes)
         if self.m <= self.n:
-            twin.by_column = np.asfortranarray(self.by_column)
-            twin.for_products = np.ascontiguousarray(self.by_column)
+            if not cnp.PyArray_IS_F_CONTIGUOUS(self.by_column):
+                twin.by_column = copy_of(self.by_column, order="F")
+            if not cnp.PyArray_IS_C_CONTIGUOUS(self.by_column):
+                twin.for_products = copy_of(self.by_column, order="C")
         cdef cnp.ndarray upper = self.upper_gram()
         cdef Py_ssize_t size = self.n * self.planes * self.plane
         cdef cnp.ndarray memory = cnp.PyArray_ZEROS(1, [size + CACHE_LINE], REAL_TYPE, 0)
@@ -155,12 +159,15 @@ cdef class DenseDictionary(Dictionary):
                       <double*> c, &n)
         return upper
 
-    cdef void unfold(self, const real* upper, bint by_columns) noexcept nogil:
+    cdef int unfold(self, const real* upper, bint by_columns) except -1 nogil:
         """Fill the Gram matrix, a few columns at a time so that the mirrored writes share lines."""
         cdef Py_ssize_t i, j, first = 0, reals = 1 + self.is_complex, plane = self.plane
         cdef Rows gram = Rows(<real*> self.gram.data, self.planes * plane, self.n)
         cdef real value, sign = 1 if by_columns else -1
         while first < self.n:
+            if first % 256 == 240:
+                with gil:
+                    PyErr_CheckSignals()
             for i in range(min(first + 16, self.n)):
                 for j in range(max(first, i), min(first + 16, self.n)):
                     value = upper[reals * (j * self.n + i)] * self.inverse_norms[i]
@@ -170,3 +177,4 @@ cdef class DenseDictionary(Dictionary):
                         row(gram, j)[plane + i] = value * self.inverse_norms[j]
                         row(gram, i)[plane + j] = -value * self.inverse_norms[j]
             first += 16
+        return 0
