@@ -15,7 +15,7 @@ from ._solvers.spectral_step import SpectralStep
 # Sizes are m * n * min(m, n), which is about what a factorisation costs.
 _TINY = 1e6  # EP takes only milliseconds, and the others' large-system assumptions do not hold
 _CHEAP = 4e8  # a second opinion is worth having on any answer that is not sharp
-_EP_LIMIT = 2e11  # some minutes
+_EP_LIMIT = 3e10  # about a second an iteration
 _UNDAMPED = 0.8  # GAMP that keeps to such steps is on a matrix where nothing does better
 _SHARP = 3e-3  # an answer's summed variance, over its squared norm
 _CONFIDENT = 0.1  # the same, for an answer that would mislead if it were wrong
@@ -43,7 +43,7 @@ class Escalation:
         # Each solver may spend about as much as it costs to start the next.
         self._budgets = {"gamp": 80 + short // 6, "vamp": 200, "ep": 150}
         self._finished: list[Run] = []
-        self._may_doubt = may_doubt
+        self._may_doubt = may_doubt and matrix._is_decomposable() and fits(matrix._vamp_bytes())
         self._doubts: dict[Run, bool] = {}
 
     def __call__(self, relay: Relay) -> Handover | None:

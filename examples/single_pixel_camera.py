@@ -20,7 +20,7 @@ from ampcore import channels, metrics, priors
 
 Array = NDArray[np.floating]
 
-SIDE = 48  # pixels
+SIDE = 96  # pixels
 MASKS_PER_PIXEL = 0.4
 NOISE = 0.01  # the sensor's standard deviation; a white pixel gives 1
 LEVELS = 4

@@ -235,3 +235,24 @@ def test_no_decomposition_is_started_without_the_memory_for_it(monkeypatch):
     for solve in (ampcore.vamp, ampcore.ep):
         with pytest.raises(MemoryError, match="gamp"):
             solve(A, y, priors.Gaussian(), channels.AWGN())
+
+
+@pytest.mark.parametrize("solve", [ampcore.gamp, ampcore.vamp])
+def test_a_mean_that_lies_in_a_few_columns_does_no_harm(solve):
+    """As 0/1 masks give in a wavelet basis, where those columns also have the largest values."""
+    rng = np.random.default_rng(0)
+    A, x = rng.standard_normal((300, 600)), priors.BernoulliGaussian(0.1, 0, 1).sample(600, rng)
+    A[:, :9] += 15
+    x[:9] = rng.uniform(5, 10, 9)
+    y = channels.AWGN(1e-4).sample(A @ x, rng)
+    fit = solve(A, y, priors.GaussianMixture(), channels.AWGN())
+    assert metrics.nmse_db(fit.x, x) < metrics.nmse_db(metrics.genie(A, y, x, 1e-4, 100), x) + 3
+    assert fit.residual_norm == pytest.approx(np.linalg.norm(y - A @ fit.x))
+
+
+def test_ep_takes_a_zero_row_of_signs():
+    A, prior = matrices.gaussian(200, 60, 0), priors.BernoulliGaussian(0.1, 0, 1)
+    A[0] = 0
+    y = channels.Sign().sample(A @ prior.sample(60, 1))
+    fit, expected = (ampcore.ep(A[k:], y[k:], prior, channels.Sign()) for k in (0, 1))
+    assert metrics.nmse_db(fit.x, expected.x) < -30

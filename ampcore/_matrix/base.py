@@ -15,7 +15,7 @@ from .._threads import team_size
 from .._validation import Array
 
 if TYPE_CHECKING:
-    from .._native.messages import Exchange
+    from .._native.messages import Exchange, SparseColumns
     from .._native.pursuit import Dictionary
     from .centring import Centring
 
@@ -116,6 +116,10 @@ class PreparedMatrix(ABC):
 
     def _ep_bytes(self) -> float:
         return 1.5 * PreparedMatrix._vamp_bytes(self) if self._is_explicit() else math.inf
+
+    def _sparse_columns(self, unit: float) -> SparseColumns | None:
+        """The non-zeros, divided by `unit`, if the matrix is held that way."""
+        return None
 
     def _is_thin(self) -> bool:
         """Whether nearly all entries are known to be zero."""

@@ -24,6 +24,7 @@ _NEGLIGIBLE = 1e-14
 _OUTSTANDING = 1.0
 # Centring harms a line when it adds this many times the energy that the line had.
 _SWAMPED = 0.5
+_MANY_ROWS, _FEW_COLUMNS = 50, 0.1
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,14 @@ class Centring:
     border_columns: Array | None = None  # (2, m), in the solvers' units like the next two
     border_rows: Array | None = None  # (2, n)
     corner: tuple[float, ...] = ()
+
+    def carried(self) -> Array:
+        """The two rows whose products with x the extra unknowns stand for."""
+        assert self.border_rows is not None
+        root_m = (self.live_rows.sum() - 2) ** 0.5
+        return np.array(
+            [self.border_rows[0] / -self.corner[0], self.column_offsets * root_m / self.unit]
+        )
 
 
 def centre(matrix: PreparedMatrix, remove_mean: bool, unless_harmful: bool = False) -> Centring:
@@ -70,12 +79,19 @@ def _centre(moments: Moments, remove_mean: bool, unless_harmful: bool, is_thin: 
         zeros = np.zeros_like(gamma), np.zeros_like(c_row)
         return Centring((energy / n) ** 0.5 or 1.0, *zeros, live_rows, live_columns)
 
+    is_untied = unless_harmful and has_local_means(moments)
+    if is_untied:  # the intercept takes the whole mean, or the two extra columns would be alike
+        gamma, c_row = gamma - gamma.sum() / m * live_rows, moments.column_sums / m
+        gamma_energy = _energy(gamma)
+
     # In the solvers' units the centred energy F is n.
     unit = (centred_energy / n) ** 0.5
     b12 = 1 / max(1.0, gamma_energy**0.5 / unit)
     b13 = m**-0.5
     b21 = (n / (m * (n + b12**2))) ** 0.5
     b31 = (n / (m * (c_energy / unit**2 + b13**2))) ** 0.5
+    if is_untied:
+        b31 = 0.0  # the second extra unknown becomes a free intercept
     return Centring(
         unit,
         gamma,
@@ -85,6 +101,25 @@ def _centre(moments: Moments, remove_mean: bool, unless_harmful: bool, is_thin: 
         np.array([b12 / unit * gamma, b13 * live_rows]),
         np.array([b21 * live_columns, b31 / unit * c_row]),
         (-b21 * b12, -b31 * b13),
+    )
+
+
+def has_local_means(moments: Moments) -> bool:
+    """Whether a few columns, as of an image's coarsest wavelets, hold nearly all of a large mean.
+
+    The mean of y then measures those few very precisely, and they all answer it at once, which
+    no pooled variance allows for. It is better to give up that one measurement, provided that
+    each of them shows in the others too.
+    """
+    m, n = len(moments.row_sums), len(moments.column_sums)
+    of_means = np.abs(moments.column_sums) ** 2 / m
+    centred = moments.column_energy - of_means
+    heavy = of_means > centred
+    return bool(
+        m >= _MANY_ROWS
+        and 1 < heavy.sum() < _FEW_COLUMNS * n
+        and of_means[heavy].sum() > of_means[~heavy].sum()
+        and centred[heavy].min() > 0.1 * np.median(centred) > 0
     )
 
 

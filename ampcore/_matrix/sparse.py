@@ -94,7 +94,7 @@ class SparseMatrix(PreparedMatrix):
             sums += [table @ np.ones(n), table.T @ np.ones(m)]
         return Moments(*sums)
 
-    def _columns(self, unit: float) -> SparseColumns:
+    def _sparse_columns(self, unit: float) -> SparseColumns:
         array = self._array
         parts = ((array.data, self.dtype), (array.indices, np.int32), (array.indptr, np.intp))
         values, rows, starts = (np.require(part, kind, "CA") for part, kind in parts)
@@ -112,7 +112,7 @@ class SparseMatrix(PreparedMatrix):
     def _passes(self, centring: Centring, dtype: np.dtype[Any], plan: Plan) -> Iterator[Pass]:
         unit, cuts = centring.unit, self._derived("cuts", self._cuts)
         offsets = centring.row_offsets / unit, centring.column_offsets / unit
-        fused = _native.messages.SparsePass(self._columns(unit), *offsets)
+        fused = _native.messages.SparsePass(self._sparse_columns(unit), *offsets)
 
         def run(exchanges: list[Exchange]) -> None:
             for exchange in exchanges:

@@ -95,6 +95,7 @@ class Sweep:
     def close(self) -> None: ...
 
 class SparseColumns:
+    count: int
     def __init__(self, values: Array, rows: Array, starts: Array, unit: float) -> None: ...
 
 class SparsePass:

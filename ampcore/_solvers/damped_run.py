@@ -71,7 +71,7 @@ class DampedRun(Run):
             x = start.x.astype(x.dtype) / signal.x_unit
             var = 1e-2 * var if start.var is None else start.var.astype(float) / signal.x_unit**2
         if centring.border_rows is not None:
-            carried = centring.border_rows / -np.array(centring.corner)[:, None]
+            carried = centring.carried()
             x = np.append(x, (carried * x).sum(axis=1))
             var, prior_var = (
                 np.append(v, (np.abs(carried) ** 2 * v).sum(axis=1)) for v in (var, prior_var)
@@ -204,8 +204,9 @@ class DampedRun(Run):
         sent = state.inputs[SENT, :, : n + extras] * self._units()
         z = _join(state.outputs[RECEIVED, :planes, : m + extras])
         if centring.border_columns is not None:
-            # The extra rows hold what the extra unknowns lack of the sums that they stand for.
-            lacking = z[m:] / -np.array(centring.corner)
+            # What the extra unknowns lack of the sums that they stand for.
+            x = _join(state.inputs[SENT, :planes, : n + extras])
+            lacking = (centring.carried() * x[:n]).sum(axis=1) - x[n:]
             z = z[:m] + (centring.border_columns * lacking[:, None]).sum(axis=0)
         return Estimate(
             _join(sent[:planes, :n]),

@@ -22,6 +22,7 @@ class ExactStep:
         if not matrix._is_explicit():
             raise ValueError("ep would have to make this large A dense; use recover, gamp or vamp")
         require_memory(matrix._ep_bytes(), "ep's factorisation", "gamp")
+        self._is_dead = matrix._moments.row_energy == 0
         self._is_wide = matrix.shape[0] <= matrix.shape[1]
         array = np.multiply(matrix._dense(), np.float64(1 / unit))
         self._short = np.asfortranarray(array if self._is_wide else array.conj().T)
@@ -91,7 +92,11 @@ class ExactStep:
         gain = np.maximum(gain, 1 / _VAGUE)
         return (
             Gaussian(x_site.mean + pull / gain, x_share / gain),
-            Gaussian(z_site.mean - score / slope, z_share / slope),
+            # A zero row's z is known exactly, which no site can express.
+            Gaussian(
+                np.where(self._is_dead, 0, z_site.mean - score / slope),
+                np.where(self._is_dead, w, z_share / slope),
+            ),
         )
 
 

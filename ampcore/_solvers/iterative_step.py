@@ -7,7 +7,7 @@ import numpy as np
 from .._matrix.base import PreparedMatrix
 from .._validation import Array
 from .propagation import Gaussian, LinearStep
-from .spectral_step import SpectralStep
+from .spectral_step import SpectralStep, column_scales
 
 _TOLERANCE = 1e-5
 _MAX_PRODUCTS = 500  # in one solve
@@ -59,9 +59,7 @@ class IterativeStep(_Pooled):
 
     def __init__(self, matrix: PreparedMatrix, unit: float) -> None:
         super().__init__(matrix, unit)
-        energy = matrix._moments.column_energy
-        self._live = energy > 0
-        self._norms = np.where(self._live, energy**0.5 / unit, 1.0)
+        self._live, self._norms = column_scales(matrix, unit)
         self._probe = np.random.default_rng(0).choice([-1.0, 1.0], min(matrix.shape))
 
     def pool_entries(self, values: Array, power: int) -> Array:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._matrix.base import PreparedMatrix
+from .._matrix.centring import has_local_means
 from .._memory import require_memory
 from .._validation import Array
 from .propagation import Gaussian
@@ -13,6 +14,20 @@ _ZERO, _CLEAR = 2e-14, 1e-11
 _VAGUE = 1e24
 
 
+def column_scales(matrix: PreparedMatrix, unit: float) -> tuple[Array, Array]:
+    """Which columns are not zero, and their norms about their means.
+
+    The means make one singular direction, which the linear step deals with whatever its size.
+    """
+    moments = matrix._moments
+    energy = moments.column_energy
+    centred = energy - np.abs(moments.column_sums) ** 2 / matrix.shape[0]
+    varies = centred > 1e-12 * energy
+    typical = np.median(centred[varies]) if varies.any() else np.inf
+    centred = np.where(varies, centred, np.minimum(energy, typical))
+    return energy > 0, np.where(energy > 0, centred**0.5 / unit, 1.0)
+
+
 class SpectralStep:
     """With B = A / norms and the sites' variances v and w, this works with v B B^H + w I."""
 
@@ -21,11 +36,13 @@ class SpectralStep:
     def __init__(self, matrix: PreparedMatrix, unit: float) -> None:
         require_memory(matrix._vamp_bytes(), "vamp's decomposition", "gamp")
         self._m, self._n = matrix.shape
-        energy = matrix._moments.column_energy
-        self._live = energy > 0
+        self._live, self._norms = column_scales(matrix, unit)
         self._n_live = max(int(self._live.sum()), 1)
-        self._norms = np.where(self._live, energy**0.5 / unit, 1.0)
         self._matrix = matrix._scaled(1 / (self._norms * unit))
+        self._means: Array | None = None
+        if isinstance(self._matrix, np.ndarray) and has_local_means(matrix._moments):
+            self._means = self._matrix.mean(axis=0)
+            self._matrix -= self._means
         self._is_wide = self._m <= self._n
         short = self._matrix if self._is_wide else self._matrix.conj().T
         gram, is_dense = short @ short.conj().T, isinstance(short, np.ndarray)
@@ -44,7 +61,8 @@ class SpectralStep:
         return np.asarray(values.mean())
 
     def forward(self, x: Array) -> Array:
-        return times(self._matrix, self._norms * x)
+        x = self._norms * x
+        return times(self._matrix, x) + (0 if self._means is None else self._means @ x)
 
     def _variances(self, x_site: Gaussian, z_site: Gaussian) -> tuple[float, float]:
         return float(self.pool_entries(x_site.var, 2)[0] * self._norms[0] ** 2), float(z_site.var)
@@ -55,7 +73,7 @@ class SpectralStep:
 
     def dense_log_evidence(self, y: Array) -> float:
         """As `PropagationRun.log_evidence`, for a Gaussian x and the likeliest two variances."""
-        values = self._values[self._values > 0]
+        values, y = self._values[self._values > 0], y if self._means is None else y - y.mean()
         along = y if self._is_wide else adjoint_times(self._matrix, y)
         energy = np.abs(adjoint_times(self._vectors, along)[self._values > 0]) ** 2
         energy = energy if self._is_wide else energy / values
@@ -69,6 +87,8 @@ class SpectralStep:
         m, n, values, vectors = self._m, self._n_live, self._values, self._vectors
         v, w = self._variances(x_site, z_site)
         misfit = z_site.mean - self.forward(x_site.mean)
+        if self._means is not None:
+            misfit -= misfit.mean()
         inverse = 1 / (v * values + w)
         seen = inverse * (values > 0)
         if self._is_wide:

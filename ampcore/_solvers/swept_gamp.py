@@ -1,17 +1,19 @@
 """SwAMP: GAMP's updates, one coefficient at a time."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import _native
-from .._matrix.base import THREADED_ENTRIES, Plan
+from .._matrix.base import THREADED_ENTRIES, Plan, PreparedMatrix
 from .._matrix.centring import Centring, centre
 from .._models.base import Channel, Prior, Seed
-from .._results import Fit, Result
+from .._results import Fit, Result, Status
 from .._threads import team_size
 from .._validation import Array, check_flag
 from .damped_run import DampedRun
@@ -20,6 +22,9 @@ from .iteration import Driver, Method, Options, Start, Stepper, conclude
 from .parallel_gamp import advice, parallel_updates
 from .problem import Problem
 from .relay import Handover, Relay, relay
+
+if TYPE_CHECKING:
+    from .._native.messages import Exchange, Sweep
 
 # Channel evaluations between checks for Ctrl-C: at most about 0.05 s.
 _CHUNK = 1 << 21
@@ -48,7 +53,8 @@ def swamp(
     It reaches the same answer as `gamp`, but updates one entry at a time, in random order, which
     is more stable on correlated matrices. A sweep evaluates the channel once per entry of `A`, and
     the solver keeps one reordered copy of `A`. If the default damping rule cannot settle the
-    sweeps, the signal is solved by `gamp`'s updates instead, and ``fit.solver`` says so.
+    sweeps, the signal is solved by `gamp`'s updates instead, and ``fit.solver`` says so. A sweep
+    over a sparse matrix visits only its non-zeros, so it does not remove the mean.
 
     Parameters
     ----------
@@ -82,13 +88,12 @@ def swamp(
         seed = int(np.random.default_rng(rng).integers(1 << 63))
     except (TypeError, ValueError) as error:
         raise type(error)(f"rng must be a seed or a Generator, not {rng!r}") from error
-    columns = matrix._derived(
-        ("columns", bool(centring.corner)), lambda: _bordered_columns(matrix._dense(), centring)
-    )
+    matrix._require_columns("swamp")
+    swept_centring, new_sweep, entries = _sweeper(matrix, centring)
 
     def begin(indices: Sequence[int], starts: Sequence[Start | None]) -> list[SweptRun]:
         return [
-            SweptRun(problem, index, start, options, rule, centring, columns, seed)
+            SweptRun(problem, index, start, options, rule, swept_centring, new_sweep, entries, seed)
             for index, start in zip(indices, starts, strict=True)
         ]
 
@@ -102,16 +107,33 @@ def swamp(
         "swamp": lambda: nullcontext(Stepper(begin, iterate)),
         "gamp": partial(parallel_updates, problem, options, rule, centring, Plan()),
     }
-    shares = len(problem.measurements) if columns.size >= THREADED_ENTRIES else 1
+    shares = len(problem.measurements) if entries >= THREADED_ENTRIES else 1
     driver = Driver(problem, options, relay(methods, "swamp", lambda: _unless_stuck), "swamp")
     estimates = driver.solve(Plan(teams=team_size(workers, shares)))
     return conclude(problem, estimates, "swamp", advice(rule, remove_mean))
 
 
+def _sweeper(
+    matrix: PreparedMatrix, centring: Centring
+) -> tuple[Centring, Callable[[Exchange], Sweep], int]:
+    """The centring that the sweeps use, what makes one, and about how many entries it visits."""
+    messages = _native.messages
+    plain = centre(matrix, False)
+    if (sparse := matrix._sparse_columns(plain.unit)) is not None:
+        # A centred column would touch every row.
+        return plain, partial(messages.SparseSweep, sparse), sparse.count + 20 * matrix.shape[1]
+    columns = matrix._derived(
+        ("columns", centring.corner), lambda: _bordered_columns(matrix._dense(), centring)
+    )
+    return centring, partial(messages.Sweep, columns), columns.size
+
+
 def _unless_stuck(relay: Relay) -> Handover | None:
     """Some sweeps circle however they are damped, as when m = 1 and one column takes all."""
     run = relay.run
-    if isinstance(run, SweptRun) and run.status is None and run.control.is_stuck():
+    if not (isinstance(run, SweptRun) and run.default_rule):
+        return None
+    if run.status is Status.DIVERGED or (run.status is None and run.control.is_stuck()):
         return Handover("gamp")
     return None
 
@@ -128,17 +150,18 @@ class SweptRun(DampedRun):
         options: Options,
         damping: AdaptiveDamping,
         centring: Centring,
-        columns: Array,
+        new_sweep: Callable[[Exchange], Sweep],
+        entries: int,
         seed: int,
     ) -> None:
         super().__init__(
             problem, index, start, options, damping, centring, "swamp", border_in_products=True
         )
-        self._sweep = _native.messages.Sweep(columns, self.exchange)
+        self._sweep = new_sweep(self.exchange)
         # Every signal draws the same orders, so its answer does not depend on its batch.
         self._rng = np.random.default_rng(seed)
-        self._order = np.arange(len(columns))
-        self._stride = max(_CHUNK // columns.shape[1], 1)
+        self._order = np.arange(len(centring.live_columns))
+        self._stride = max(_CHUNK * len(self._order) // entries, 1)
         self.sweep()
         if self.must_start_again():
             self.sweep()

@@ -47,7 +47,7 @@ cdef class SparseColumns:
     cdef const void* values
     cdef const int* rows
     cdef const Py_ssize_t* starts
-    cdef Py_ssize_t n, count
+    cdef readonly Py_ssize_t n, count
     cdef bint is_complex, single
     cdef double scale
 

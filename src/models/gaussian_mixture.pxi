@@ -71,10 +71,10 @@ cdef class GaussianMixture(Formula):
     cdef void maximise(self, const double* means, double* values) noexcept nogil:
         # Plain EM lets a component collapse onto one entry, or pose as the spike. So each pays
         # half an entry for its place, takes in one imagined entry at zero, and stays wider than
-        # the noise on r.
+        # the noise on r: the fewer entries it has, the wider it must be to be told from the spike.
         cdef Py_ssize_t k, row, components = self.n_parameters // 4
         cdef double one = 1.0 / self.count, rate = 0.0, share, real, imag
-        cdef double narrowest = NARROWEST * exp(means[1 + 4 * components])
+        cdef double noise = exp(means[1 + 4 * components]), narrowest
         for k in range(components):
             row = 1 + 4 * k
             share = means[row]
@@ -86,6 +86,7 @@ cdef class GaussianMixture(Formula):
                 values[row + 1] = means[row + 1] / (share + one)
                 values[row + 2] = means[row + 2] / (share + one)
             real, imag = values[row + 1], values[row + 2]
+            narrowest = noise * min(max(10.0 * sqrt(one) / share, 1.0), 10.0)
             values[row + 3] = max(
                 (means[row + 3] - 2.0 * (real * means[row + 1] + imag * means[row + 2])
                  + (share + one * self.is_learned(row + 1)) * abs2(real, imag)) / share,
@@ -101,9 +102,6 @@ cdef class GaussianMixture(Formula):
         for k in range(self.n_parameters // 4):
             total += values[1 + 4 * k] * slab_mean_square(values + 2 + 4 * k)
         return values[0] * total
-
-
-cdef double NARROWEST = 10.0
 
 
 cdef inline void mixture_statistics(
