@@ -53,7 +53,8 @@ cdef class SparseColumns:
 
     def __init__(self, cnp.ndarray values, cnp.ndarray rows, cnp.ndarray starts, double unit):
         self.arrays = values, rows, starts
-        self.values, self.rows, self.starts = data(values), <int*> data(rows), <Py_ssize_t*> data(starts)
+        self.values, self.rows = data(values), <int*> data(rows)
+        self.starts = <Py_ssize_t*> data(starts)
         self.n, self.count, self.scale = starts.size - 1, values.size, 1.0 / unit
         self.is_complex = cnp.PyArray_ISCOMPLEX(values)
         self.single = values.itemsize == (1 + self.is_complex) * sizeof(float)
@@ -62,7 +63,9 @@ cdef class SparseColumns:
         if plane > self.is_complex:
             return 0.0
         k = (k << self.is_complex) + plane
-        return self.scale * ((<float*> self.values)[k] if self.single else (<double*> self.values)[k])
+        if self.single:
+            return self.scale * (<float*> self.values)[k]
+        return self.scale * (<double*> self.values)[k]
 
 
 cdef class SparsePass:
