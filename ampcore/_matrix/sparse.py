@@ -97,7 +97,7 @@ class SparseMatrix(PreparedMatrix):
     def _sparse_columns(self, unit: float) -> SparseColumns:
         array = self._array
         parts = ((array.data, self.dtype), (array.indices, np.int32), (array.indptr, np.intp))
-        values, rows, starts = (np.require(part, kind, "CA") for part, kind in parts)
+        values, rows, starts = (np.require(part, kind, ["C", "A"]) for part, kind in parts)
         return _native.messages.SparseColumns(values, rows, starts, unit)
 
     def _cuts(self) -> list[int]:

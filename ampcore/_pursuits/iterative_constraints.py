@@ -28,7 +28,7 @@ class IterativeColumns(Columns):
             return matrix._adjoint(vector)[chosen] / norms
 
         shape = (matrix.shape[0], len(norms))
-        self._operator: Any = LinearOperator(shape, times, adjoint_times, dtype=dtype)  # type: ignore[call-overload]
+        self._operator: Any = LinearOperator(shape, times, adjoint_times, dtype=dtype)
         self.tolerance = float(np.finfo(matrix.dtype).eps)
 
     def _least_squares(self, operator: Any, vector: Array) -> Array:
