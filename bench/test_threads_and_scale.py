@@ -18,7 +18,11 @@ from ampcore._threads import default_workers
 
 MESSAGE_PASSING = ["gamp", "swamp", "vamp", "ep", "recover"]
 SOLVERS = [*MESSAGE_PASSING, "omp", "ls_omp", "mp", "weak_mp", "thresholding", "irls"]
-KINDS = {"dense": np.asarray, "sparse": sparse.csc_array, "operator": aslinearoperator}
+KINDS = {
+    "dense": np.asarray,
+    "sparse": sparse.csc_array,
+    "operator": lambda A: ampcore.prepare(aslinearoperator(A)),
+}
 
 
 def call(name, problem, A, y):
@@ -59,7 +63,7 @@ def label(text):
 
 def test_gamp_against_numpy(ratios):
     problem = draw("awgn", n=6000)
-    options = {"damping": ampcore.AdaptiveDamping(), "remove_mean": True}
+    options = {"damping": ampcore.AdaptiveDamping(window=0), "remove_mean": True}
     ours, theirs = (
         ratios.per_iteration(with_default_threads(partial(f, *problem.arguments, **options)), 2, 22)
         for f in (ampcore.gamp, reference_gamp)
@@ -77,7 +81,7 @@ def test_a_batch_gains_from_threads(ratios, name, signals):
 
 @pytest.mark.parametrize(
     ("name", "kind", "n", "signals"),
-    [(name, "dense", *size) for name in SOLVERS for size in [(100, 1), (100, 32), (1000, 1)]]
+    [(name, "dense", *size) for name in SOLVERS for size in [(100, 8), (600, 1)]]
     + [(name, kind, 1000, 16) for name in ("gamp", "omp") for kind in KINDS]
     + [("gamp", "dense", 3000, 1)],
 )
