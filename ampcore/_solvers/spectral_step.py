@@ -15,7 +15,7 @@ _VAGUE = 1e24
 
 
 def column_scales(matrix: PreparedMatrix, unit: float) -> tuple[Array, Array]:
-    """Which columns are not zero, and their norms about their means.
+    """Which columns are not zero, and their norms; about the mean, if that is most of a column.
 
     The means make one singular direction, which the linear step deals with whatever its size.
     """
@@ -25,6 +25,7 @@ def column_scales(matrix: PreparedMatrix, unit: float) -> tuple[Array, Array]:
     varies = centred > 1e-12 * energy
     typical = np.median(centred[varies]) if varies.any() else np.inf
     centred = np.where(varies, centred, np.minimum(energy, typical))
+    centred = np.where(2 * centred < energy, centred, energy)
     return energy > 0, np.where(energy > 0, centred**0.5 / unit, 1.0)
 
 

@@ -86,7 +86,7 @@ cdef class GaussianMixture(Formula):
                 values[row + 1] = means[row + 1] / (share + one)
                 values[row + 2] = means[row + 2] / (share + one)
             real, imag = values[row + 1], values[row + 2]
-            narrowest = noise * min(max(10.0 * sqrt(one) / share, 1.0), 10.0)
+            narrowest = noise * min(max(30.0 * sqrt(one) / share, 1.0), 10.0)
             values[row + 3] = max(
                 (means[row + 3] - 2.0 * (real * means[row + 1] + imag * means[row + 2])
                  + (share + one * self.is_learned(row + 1)) * abs2(real, imag)) / share,
