@@ -30,11 +30,9 @@ cdef class Matching(Search):
             if level <= (8 * EPSILON * self.residual_norm) ** 2:
                 outcome = NO_COLUMN_HELPS
                 break
-            # The first of two columns that tie within rounding, so that twins are not both used.
-            level *= max(1.0 - 16 * EPSILON * self.reference / sqrt(level), 0.5)
             if self.setting > 0.0:
                 level = min(level, <real> max((self.setting * self.residual_norm) ** 2, STALE * level))
-            k = first_reaching(self.scores, level, self.plane)
+            k = self.first_twin(first_reaching(self.scores, level, self.plane))
             self.step(k)
             outcome = self.reason_to_stop(4 * self.data_epsilon)
             if outcome == GOING:
@@ -42,6 +40,15 @@ cdef class Matching(Search):
         for k in range(self.planes * self.n_atoms):
             self.x[k] = self.sums[k]
         return outcome
+
+    cdef Py_ssize_t first_twin(self, Py_ssize_t column) except -1 nogil:
+        """A Gram matrix from BLAS rounds equal columns differently, and both would get used."""
+        if self.dictionary.gram is None:
+            return column
+        cdef real score = self.scores[column]
+        score *= max(1.0 - 16 * EPSILON * self.reference / sqrt(score), 0.5)
+        cdef Py_ssize_t first = first_reaching(self.scores, score, self.plane)
+        return first if fabs(self.gram_column(column)[first]) > 1 - 64 * EPSILON else column
 
     cdef int step(self, Py_ssize_t column) except -1 nogil:
         cdef Py_ssize_t plane, position = self.positions[column]
