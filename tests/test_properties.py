@@ -272,6 +272,20 @@ def test_pursuits(name, case, n_nonzero, fraction, variant):
         assert np.all(codes.residual_norm <= norms(y.astype(np.clongdouble)) + slack)
 
 
+@pytest.mark.parametrize("name", MESSAGE_PASSING + PURSUITS)
+def test_an_answer_beyond_single_precision_is_refused(name):
+    A = ampcore.matrices.gaussian(12, 4, 0, np.float32)
+    models = (priors.Gaussian(), channels.AWGN()) if name in MESSAGE_PASSING else ()
+    with pytest.raises(ValueError, match="outside the range of float32"):
+        getattr(ampcore, name)(A, A @ np.full(4, 1e60), *models)
+
+
+@pytest.mark.parametrize(("name", "options"), [("irls", {}), ("omp", {"joint": True})])
+def test_subnormal_complex_measurements_are_refused(name, options):
+    with pytest.raises(ValueError, match="y is outside the range"):
+        getattr(ampcore, name)(np.eye(2), np.full((2, 2), 1e-310j), **options)
+
+
 INDEX_ARRAYS = {
     "csr": ["indices", "indptr", "data"],
     "csc": ["indices", "indptr", "data"],

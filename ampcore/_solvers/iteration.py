@@ -286,8 +286,21 @@ def assemble(problem: Problem, estimates: list[Estimate], solver: str) -> Fit:
     )
 
 
+def _check_range(problem: Problem, estimates: list[Estimate]) -> None:
+    """A runaway iterate may be clipped to single precision's range, but an answer may not."""
+    largest = float(np.finfo(problem.dtype).max)
+    for estimate, y in zip(estimates, problem.measurements, strict=True):
+        if np.abs(estimate.x).max() > largest and (
+            estimate.status is Status.CONVERGED
+            or estimate.residual_norm <= 2 * len(y) ** 0.5 * float(np.abs(y).max())
+        ):
+            raise ValueError(f"x is outside the range of {problem.dtype}; rescale y or widen A")
+
+
 def conclude(problem: Problem, estimates: list[Estimate], solver: str, advice: str) -> Fit:
     """The result, with one warning if any signal failed. Call it from the public function."""
+    if problem.dtype.char in "fF":
+        _check_range(problem, estimates)
     statuses = [estimate.status for estimate in estimates]
     failures = [
         what + (f" on {count} of {len(statuses)} signals" if problem.is_batch else "")
