@@ -33,7 +33,7 @@ __all__ = [*_HOMES, *_SUBMODULES]
 
 
 def __getattr__(name: str) -> object:
-    if name in _SUBMODULES:
+    if name in (*_SUBMODULES, "plot", "sklearn"):  # the last two need extras
         return import_module(f"{__name__}.{name}")
     if name == "__version__":
         return import_module("importlib.metadata").version(__name__)
