@@ -166,7 +166,8 @@ class PropagationRun(Run):
             self.record(math.inf, step, math.inf, False)
             return
         self._now = state
-        self._recent.append(state.x)
+        if self.n_own % (1 + self.n_own // _RECENT) == 0:  # spread over the later part of the run
+            self._recent.append(state.x)
         if cost < self._least_cost:
             self._best, self._least_cost = state, cost
         self._cost = cost
