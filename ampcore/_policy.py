@@ -35,6 +35,8 @@ class Escalation:
         short = min(matrix.shape)
         self._size = matrix._work() * short
         self._is_one_bit = problem.channel._sees_only_signs()
+        # Small steps are usual there, and VAMP does no better.
+        self._is_patient = self._is_one_bit or matrix._is_thin()
         self.order = ["gamp"]
         if fits(matrix._vamp_bytes()):
             self.order.append("vamp")
@@ -82,7 +84,7 @@ class Escalation:
             return run.n_own >= budget * (1 if can_go_on else 2)
         # GAMP needs about 25 / step^2 iterations.
         too_slow = run.n_own >= 8 and budget * run.typical_step() ** 2 < 25
-        return can_go_on and (run.n_own >= budget or (too_slow and not self._is_one_bit))
+        return can_go_on and (run.n_own >= budget or (too_slow and not self._is_patient))
 
     def _is_good(self, method: str, run: Run) -> bool:
         estimate = run.estimate()

@@ -282,3 +282,14 @@ def test_ep_refuses_a_large_matrix_and_names_a_solver_that_works():
     A, _, y = large()
     with pytest.raises((TypeError, ValueError, MemoryError), match="vamp"):
         ampcore.ep(A, y, PRIOR, CHANNEL)
+
+
+def test_a_large_thin_problem_converges_near_the_error_that_it_reports():
+    m, n, rng = 10_000, 100_000, np.random.default_rng(0)
+    entries = rng.standard_normal(10 * n), rng.integers(m, size=10 * n), 10 * np.arange(n + 1)
+    A = sparse.csc_array(entries, shape=(m, n))
+    prior, channel = priors.BernoulliGaussian(0.01, 0.0, 1.0), channels.AWGN(1e-6)
+    x = prior.sample(n, rng)
+    fit = ampcore.gamp(A, channel.sample(A @ x, rng), prior, channel, max_iter=150)
+    assert metrics.nmse_db(fit.x, x) < -66
+    assert fit.var.sum() == pytest.approx(np.sum((fit.x - x) ** 2), rel=0.3)

@@ -27,6 +27,8 @@ _OF_UNCERTAINTY = 3e-3
 _SETTLED = 0.1
 # With one-bit data the error falls steadily, with no plateau that could pass for the end.
 _ONE_BIT_LATITUDE = 3
+# In a large, thin matrix a few entries always go on circling, by far less than the error.
+_THIN_LATITUDE, _SHARP = 60, 1e-3
 _SPAN = 6  # steps over which the change's decay is measured
 _SLOW = 30  # a decay of less than one in this many per step tightens the tolerance
 _SURPRISING = 4.0  # times the expected mean square
@@ -150,6 +152,8 @@ class Run(ABC):
         if norm and last_variance > variance * (1 + _SETTLED * step):
             return False
         tol = _OF_UNCERTAINTY * (min((variance / norm) ** 0.5, 0.3) if norm else 0.3)
+        if problem.matrix._is_thin() and variance < _SHARP * norm:
+            return max(changes) <= _THIN_LATITUDE * tol
         if problem.channel._sees_only_signs():
             tol *= _ONE_BIT_LATITUDE
         if change > tol:
