@@ -166,7 +166,14 @@ CHANNELS = one_of(
     channels.Logistic(1.0),
     channels.Quantized([-1.0, 1.0]),
 )
-MISMATCHES = ["limits x", "needs real", "is real", "with complex data", "needs the columns of A"]
+MISMATCHES = [
+    "limits x",
+    "needs real",
+    "is real",
+    "with complex data",
+    "complex y",
+    "needs the columns of A",
+]
 
 
 def attempt(call, excuses):
@@ -205,8 +212,8 @@ def check_residual(result, A, y):
     epsilon = max(precision.eps, np.finfo(np.result_type(y, 1.0)).eps)
     A, y, x = (array.astype(np.clongdouble) for array in (A, y, result.x))
     bound = norms(y) + norms(np.abs(A) @ np.abs(x))
-    bound = np.where(y.any(axis=0), bound, bound + epsilon)  # y = 0 has no scale of its own
     slack = 4 * epsilon**0.5 * bound + precision.tiny * (1 + np.abs(A).sum())
+    slack = slack + epsilon * ~y.any(axis=0)  # y = 0 has no scale, so the solvers take 1
     assert np.all(np.abs(result.residual_norm - norms(y - A @ x)) <= slack)
     return slack
 

@@ -294,10 +294,11 @@ def _check_range(problem: Problem, estimates: list[Estimate]) -> None:
     """A runaway iterate may be clipped to single precision's range, but an answer may not."""
     largest = float(np.finfo(problem.dtype).max)
     for estimate, y in zip(estimates, problem.measurements, strict=True):
-        if np.abs(estimate.x).max() > largest and (
-            estimate.status is Status.CONVERGED
-            or estimate.residual_norm <= 2 * len(y) ** 0.5 * float(np.abs(y).max())
-        ):
+        if np.abs(estimate.x).max() <= largest:
+            continue
+        size = float(np.abs(y).max())
+        explains_y = estimate.residual_norm <= 2 * len(y) ** 0.5 * size
+        if estimate.status is Status.CONVERGED or explains_y or size > largest:
             raise ValueError(f"x is outside the range of {problem.dtype}; rescale y or widen A")
 
 
