@@ -104,7 +104,8 @@ class Codes(Result):
         from scipy.sparse import csc_array
 
         columns, values, counts = self._parts[:3]
-        starts = np.zeros(np.size(counts) + 1, np.int32 if len(columns) < 1 << 31 else np.int64)
+        index_type = np.int32 if len(columns) < 1 << 31 else np.int64
+        starts: Array = np.zeros(np.size(counts) + 1, index_type)
         np.cumsum(np.atleast_1d(counts), out=starts[1:])
         return csc_array((values, columns, starts), shape=(self._n, len(starts) - 1), copy=True)
 

@@ -110,7 +110,8 @@ def search(
                 advance,
             )
     if y.ndim == 1:
-        parts = (parts[0], parts[1], *(part.item() for part in parts[2:]))  # type: ignore[assignment]
+        used, outcome, n_iter, norm = (part.item() for part in parts[2:])
+        parts = parts[0], parts[1], used, outcome, n_iter, norm
     codes = Codes(solver, n, parts, limit > 0)
     if np.any(parts[3] >= NO_COLUMN_HELPS):
         warn_of_failures(codes, 3)
