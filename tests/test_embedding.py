@@ -330,9 +330,9 @@ def test_later_changes_do_not_reach_a_prepared_matrix(name, form, tmp_path):
     else:
         entries = np.asfortranarray(A)
         given = entries if form == "Fortran" else np.broadcast_to(entries, A.shape)
-    prepared = ampcore.prepare(given)
+    prepared, untouched = ampcore.prepare(given), given.copy()
     entries[:] = 1
-    assert_allclose(solve(name, prepared, y).x, solve(name, A, y).x, atol=1e-9)
+    assert_allclose(solve(name, prepared, y).x, solve(name, untouched, y).x, atol=1e-9)
 
 
 # Memory.
