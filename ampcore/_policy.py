@@ -10,6 +10,7 @@ from ._solvers.iteration import Run
 from ._solvers.problem import Problem
 from ._solvers.propagation import PropagationRun, linear_step
 from ._solvers.relay import Handover, Relay
+from ._solvers.relevance import is_coherent
 from ._solvers.spectral_step import SpectralStep
 
 # Sizes are m * n * min(m, n), which is about what a factorisation costs.
@@ -43,7 +44,7 @@ class Escalation:
         if self._size <= _EP_LIMIT and fits(matrix._ep_bytes()):
             self.order = ["ep", "vamp"] if self._size <= _TINY else [*self.order, "ep"]
         # Each solver may spend about as much as it costs to start the next.
-        self._budgets = {"gamp": 80 + short // 6, "vamp": 200, "ep": 150}
+        self._budgets = {"gamp": 80 + short // 6, "vamp": 200, "ep": 150, "sbl": 100}
         self._finished: list[Run] = []
         self._may_doubt = may_doubt and matrix._is_decomposable() and fits(matrix._vamp_bytes())
         self._doubts: dict[Run, bool] = {}
@@ -65,6 +66,8 @@ class Escalation:
             return None
         run.status = run.status or Status.MAX_ITER
         self._finished.append(run)
+        if relay.method == "ep" and self._suits_sbl(run):
+            stronger = self.order[len(self._finished) :] = ["sbl"]
         if stronger and not is_out_of_time:
             return Handover(stronger[0])
         credible = [each for each in reversed(self._finished) if not self._is_chance(each)]
@@ -87,21 +90,22 @@ class Escalation:
         return can_go_on and (run.n_own >= budget or (too_slow and not self._is_patient))
 
     def _is_good(self, method: str, run: Run) -> bool:
-        estimate = run.estimate()
-        m, n = run.signal.problem.matrix.shape
-        norm = float((abs(estimate.x) ** 2).sum())
-        if estimate.var.sum() <= _SHARP * norm and (
-            m > n or estimate.support_prob.sum() <= _CROWDED * m
-        ):
+        if _is_sharp(run):
             return True
         if method == "gamp" and (self._is_one_bit or run.typical_step() >= _UNDAMPED):
             return self._size > _CHEAP / 30
-        return method == "ep" or (method == "vamp" and self._size > _CHEAP)
+        if method == "ep":
+            return not self._suits_sbl(run)
+        return method == "sbl" or (method == "vamp" and self._size > _CHEAP)
+
+    def _suits_sbl(self, run: Run) -> bool:
+        is_unsure = not _is_sharp(run) or self._is_chance(run)
+        return self._may_doubt and is_unsure and is_coherent(run.signal.problem.matrix)
 
     def _is_chance(self, run: Run) -> bool:
         """Among all supports, some fit any data well. Their evidence is then no more than that of
         a dense x, since it includes the price of naming the support."""
-        if not (self._may_doubt and isinstance(run, PropagationRun)):
+        if not (self._may_doubt and type(run) is PropagationRun):
             return False
         if run not in self._doubts:
             estimate = run.estimate()
@@ -112,6 +116,12 @@ class Escalation:
             is_sparse = estimate.support_prob.sum() < 0.9 * len(estimate.x)
             self._doubts[run] = is_confident and is_sparse and _evidence_over_dense(run) < _OVERFIT
         return self._doubts[run]
+
+
+def _is_sharp(run: Run) -> bool:
+    estimate, (m, n) = run.estimate(), run.signal.problem.matrix.shape
+    is_crowded = m <= n and estimate.support_prob.sum() > _CROWDED * m
+    return estimate.var.sum() <= _SHARP * (abs(estimate.x) ** 2).sum() and not is_crowded
 
 
 def _evidence_over_dense(run: PropagationRun) -> float:

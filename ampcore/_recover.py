@@ -14,7 +14,7 @@ from ._models.base import Channel, Prior
 from ._policy import Escalation
 from ._results import Fit, Result
 from ._solvers.damping import DEFAULT_DAMPING
-from ._solvers.decomposed import ep_method, vamp_method
+from ._solvers.decomposed import ep_method, sbl_method, vamp_method
 from ._solvers.iteration import Driver, Method, Options, conclude
 from ._solvers.parallel_gamp import parallel_updates
 from ._solvers.problem import Problem
@@ -91,6 +91,7 @@ def recover(
         "gamp": partial(parallel_updates, problem, options, DEFAULT_DAMPING, centring, plan),
         "vamp": lambda: vamp_method(problem, options, DEFAULT_DAMPING)(),
         "ep": lambda: ep_method(problem, options, DEFAULT_DAMPING)(),
+        "sbl": lambda: sbl_method(problem, options)(),
         "wary": lambda: vamp_method(_with_dense_prior(problem), options, DEFAULT_DAMPING)(),
     }
     policy = partial(Escalation, problem, may_doubt=prior is None and type(channel) is AWGN)

@@ -256,3 +256,28 @@ def test_ep_takes_a_zero_row_of_signs():
     y = channels.Sign().sample(A @ prior.sample(60, 1))
     fit, expected = (ampcore.ep(A[k:], y[k:], prior, channels.Sign()) for k in (0, 1))
     assert metrics.nmse_db(fit.x, expected.x) < -30
+
+
+def test_echoes_between_grid_points_are_predicted_as_well_as_by_the_best_omp():
+    rng, tones = np.random.default_rng(0), np.arange(-28, 28)
+
+    def responses(delays):
+        return np.exp(-2j * np.pi * np.outer(tones, delays) / 64)
+
+    grid = responses(np.arange(-8, 24, 0.25))
+    truth = np.column_stack(
+        [responses(rng.uniform(0, 12, 4)) @ rng.normal(size=4) for _ in range(6)]
+    )
+    y = channels.AWGN(1e-2).sample(truth[::2], rng)
+    estimates = [ampcore.omp(grid[::2], y, n_nonzero=k).x for k in (4, 6, 8)]
+    best = min(metrics.nmse_db(grid @ x, truth).mean() for x in estimates)
+    assert metrics.nmse_db(grid @ ampcore.recover(grid[::2], y).x, truth).mean() < best
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_too_few_measurements_of_near_twin_columns_get_a_wide_variance(seed):
+    rng = np.random.default_rng(seed)
+    A = matrices.column_correlated(40, 160, 0.97, rng)
+    x = priors.BernoulliGaussian(0.25, 0, 1).sample(160, rng)
+    fit = ampcore.recover(A, A @ x)
+    assert fit.var.sum() > 0.3 * np.sum((fit.x - x) ** 2)

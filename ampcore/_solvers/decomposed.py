@@ -10,6 +10,7 @@ from .damping import DEFAULT_DAMPING, AdaptiveDamping, as_damping
 from .iteration import Driver, Method, Options, conclude
 from .problem import Problem
 from .propagation import propagation
+from .relevance import RelevanceRun
 
 
 def vamp(
@@ -123,3 +124,9 @@ def ep_method(problem: Problem, options: Options, damping: AdaptiveDamping) -> M
     from .exact_step import ExactStep
 
     return propagation(problem, options, damping, ExactStep, "ep")
+
+
+def sbl_method(problem: Problem, options: Options) -> Method:
+    from .exact_step import ExactStep
+
+    return propagation(problem, options, DEFAULT_DAMPING, ExactStep, "sbl", RelevanceRun)

@@ -247,6 +247,7 @@ def propagation(
     damping: AdaptiveDamping,
     kind: Callable[[PreparedMatrix, float], LinearStep],
     solver: str,
+    run: type[PropagationRun] = PropagationRun,
 ) -> Method:
     """`kind` makes the linear step, which is put off until a signal needs it."""
 
@@ -254,13 +255,13 @@ def propagation(
         centring = centre(problem.matrix, True, True)
         linear = linear_step(problem.matrix, kind)
         return [
-            PropagationRun(problem, index, start, options, damping, centring, linear, solver)
+            run(problem, index, start, options, damping, centring, linear, solver)
             for index, start in zip(indices, starts, strict=True)
         ]
 
     def iterate(runs: list[PropagationRun]) -> None:
-        for run in runs:
-            run.iterate()
+        for each in runs:
+            each.iterate()
 
     return lambda: nullcontext(Stepper(begin, iterate))
 
