@@ -295,6 +295,10 @@ def test_subnormal_complex_measurements_are_refused(name, options):
         getattr(ampcore, name)(np.eye(2), np.full((2, 2), 1e-310j), **options)
 
 
+def test_irls_takes_a_max_residual_of_any_size():
+    assert not ampcore.irls(np.eye(2), np.ones(2), max_residual=1e300).x.any()
+
+
 INDEX_ARRAYS = {
     "csr": ["indices", "indptr", "data"],
     "csc": ["indices", "indptr", "data"],

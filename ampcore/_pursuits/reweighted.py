@@ -150,7 +150,8 @@ class _Run:
         size = largest * float(np.linalg.norm(y / largest)) or 1.0
         self._noise = epsilon * (4 + 2 * len(y) ** 0.5)
         self._y, outside = rows.translate(y / size) if rows.live.any() else (0 * y, float(y.any()))
-        self._size, self._outside, radius = size, outside, radius / size
+        self._size, self._outside = size, outside
+        radius = min(radius / size, 2.0)  # from 1 on, x = 0 will do
         self._x = np.zeros(len(rows.norms), y.dtype)
         self.n_iter, self.outcome = 0, codes.RUNNING
         # The part of the radius that is left for the rows. Below the rounding error it means none.

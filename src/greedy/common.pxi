@@ -82,7 +82,8 @@ cdef inline void scale(real* target, real factor, Py_ssize_t length) noexcept no
         (<vreal*> target)[i] *= broadcast(factor)
 
 
-cdef inline void add(real* target, real factor, const real* source, Py_ssize_t length) noexcept nogil:
+cdef inline void add(real* target, real factor, const real* source,
+                     Py_ssize_t length) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(length // LANES):
         (<vreal*> target)[i] += broadcast(factor) * (<vreal*> source)[i]
@@ -106,7 +107,8 @@ cdef inline void turn_planes(
         target[i], target[plane + i] = -source[plane + i], source[i]
 
 
-cdef inline Py_ssize_t first_reaching(const real* scores, real level, Py_ssize_t length) noexcept nogil:
+cdef inline Py_ssize_t first_reaching(const real* scores, real level,
+                                      Py_ssize_t length) noexcept nogil:
     """Or `length` if there is none. Comparing bits lets the compiler vectorise the loop."""
     cdef real_bits i, least = (<real_bits*> &level)[0], found = length
     for i in range(<real_bits> length):

@@ -90,7 +90,8 @@ cdef class DenseDictionary(Dictionary):
             self.multiply_reals(vectors, out)
             return 0
         cdef Py_ssize_t i, k, count = vectors.count, plane = self.plane, length = self.length
-        cdef Rows parts = Rows(reserve_reals(scratch, 2 * count * (length + 2 * plane)), length, 2 * count)
+        cdef Rows parts = Rows(
+            reserve_reals(scratch, 2 * count * (length + 2 * plane)), length, 2 * count)
         cdef Rows planes = Rows(out.data, plane, 2 * count)
         cdef Rows products = Rows(row(parts, 2 * count), 2 * plane, 2 * count)
         cdef const real* vector
@@ -104,7 +105,8 @@ cdef class DenseDictionary(Dictionary):
                 turn_pairs(row(parts, 2 * k + 1), vector, -1, length)
             else:
                 for i in range(self.m):
-                    row(parts, 2 * k)[i], row(parts, 2 * k + 1)[i] = vector[2 * i], vector[2 * i + 1]
+                    row(parts, 2 * k)[i] = vector[2 * i]
+                    row(parts, 2 * k + 1)[i] = vector[2 * i + 1]
         if by_columns or not self.is_complex:
             self.multiply_reals(parts, planes)
             return 0

@@ -31,7 +31,8 @@ cdef class Matching(Search):
                 outcome = NO_COLUMN_HELPS
                 break
             if self.setting > 0.0:
-                level = min(level, <real> max((self.setting * self.residual_norm) ** 2, STALE * level))
+                level = min(
+                    level, <real> max((self.setting * self.residual_norm) ** 2, STALE * level))
             k = self.first_twin(first_reaching(self.scores, level, self.plane))
             self.step(k)
             outcome = self.reason_to_stop(4 * self.data_epsilon)

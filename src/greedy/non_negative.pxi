@@ -49,7 +49,8 @@ cdef class NonNegative(Orthogonal):
         self.n_atoms -= 1
         for k in range(position, self.n_atoms):
             self.atoms[k], feasible[k] = self.atoms[k + 1], feasible[k + 1]
-        add(self.residual, self.components[self.n_atoms], row(self.basis.q, self.n_atoms), self.length)
+        add(self.residual, self.components[self.n_atoms], row(self.basis.q, self.n_atoms),
+            self.length)
         self.residual_norm = sqrt(dot(self.residual, self.residual, self.length))
         # The span has shrunk, so columns that lay in it are in the running again.
         self.allow_all()

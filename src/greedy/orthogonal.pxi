@@ -99,8 +99,10 @@ cdef class Orthogonal(Search):
         cdef real* overlap = row(self.overlaps, self.overlaps.count)
         if self.keeps_overlaps() and column[size] > STALE:
             # q = (a - Q w) / d, so A^H q = (A^H a - A^H Q w) / d.
-            memcpy(overlap, self.gram_column(self.atoms[self.n_atoms - 1]), self.width * sizeof(real))
-            add_lines(self.overlaps, self.width, one_row(column), one_row(overlap), -1, SINGLE_DEPTH)
+            memcpy(overlap, self.gram_column(self.atoms[self.n_atoms - 1]),
+                   self.width * sizeof(real))
+            add_lines(self.overlaps, self.width, one_row(column), one_row(overlap), -1,
+                      SINGLE_DEPTH)
             scale(overlap, 1 / column[size], self.width)
             self.spend(size * self.width)
         else:

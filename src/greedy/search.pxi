@@ -97,7 +97,8 @@ cdef class Search:
         if not finite:
             return None
         cdef cnp.ndarray columns = empty(self.n_found, cnp.NPY_INT32)
-        cdef cnp.ndarray values = empty(self.n_found, COMPLEX_TYPE if self.planes == 2 else REAL_TYPE)
+        cdef cnp.ndarray values = empty(
+            self.n_found, COMPLEX_TYPE if self.planes == 2 else REAL_TYPE)
         if self.n_found:
             memcpy(columns.data, self.found_columns.data, self.n_found * sizeof(int))
             memcpy(values.data, self.found_values.data, self.n_found * self.planes * sizeof(real))

@@ -8,7 +8,8 @@ cdef class Span:
 
     def __cinit__(self, Dictionary dictionary):
         self.dictionary, self.basis = dictionary, Basis(dictionary.length, dictionary.planes)
-        self.dtype = cnp.PyArray_DescrFromType(COMPLEX_TYPE if dictionary.planes == 2 else REAL_TYPE)
+        self.dtype = cnp.PyArray_DescrFromType(
+            COMPLEX_TYPE if dictionary.planes == 2 else REAL_TYPE)
 
     def __dealloc__(self):
         PyMem_RawFree(self.scratch.block)
