@@ -15,4 +15,5 @@ cdef extern from *:
 
 def instruction_sets():
     """Slowest first."""
-    return ["baseline"] + ["avx2"] * HAS_AVX2 + ["avx512"] * (HAS_AVX2 and HAS_AVX512)
+    runnable = {"baseline": True, "avx2": HAS_AVX2, "avx512": HAS_AVX2 and HAS_AVX512}
+    return [name for name in runnable if runnable[name]]
