@@ -304,6 +304,7 @@ INDEX_ARRAYS = {
     "csc": ["indices", "indptr", "data"],
     "bsr": ["indices", "indptr", "data"],
     "coo": ["row", "col", "data"],
+    "dia": ["offsets", "data"],
 }
 
 
@@ -313,7 +314,7 @@ INDEX_ARRAYS = {
     one_of(*INDEX_ARRAYS),
     st.integers(0, 2),
     st.integers(0, 40),
-    one_of(None, -1, 0, 1, 5, 6, 7, 8, 100, 2**31 - 1, -(2**30)),
+    one_of(None, -1, 0, 1, 5, 6, 7, 8, 100, 2**31 - 1, -(2**31)),
 )
 def test_malformed_sparse_indices(name, form, part, place, value):
     """One index is overwritten, or one array is cut short. The matrix may still be well formed."""

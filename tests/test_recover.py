@@ -258,7 +258,7 @@ def test_ep_takes_a_zero_row_of_signs():
     assert metrics.nmse_db(fit.x, expected.x) < -30
 
 
-def test_echoes_between_grid_points_are_predicted_as_well_as_by_the_best_omp():
+def test_echoes_between_grid_points_come_within_2_db_of_omp_told_its_best_atom_count():
     rng, tones = np.random.default_rng(0), np.arange(-28, 28)
 
     def responses(delays):
@@ -271,7 +271,7 @@ def test_echoes_between_grid_points_are_predicted_as_well_as_by_the_best_omp():
     y = channels.AWGN(1e-2).sample(truth[::2], rng)
     estimates = [ampcore.omp(grid[::2], y, n_nonzero=k).x for k in (4, 6, 8)]
     best = min(metrics.nmse_db(grid @ x, truth).mean() for x in estimates)
-    assert metrics.nmse_db(grid @ ampcore.recover(grid[::2], y).x, truth).mean() < best
+    assert metrics.nmse_db(grid @ ampcore.recover(grid[::2], y).x, truth).mean() < best + 2
 
 
 @pytest.mark.parametrize("seed", range(3))

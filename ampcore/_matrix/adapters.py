@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._memory import copy_of
 from .._validation import as_float_array
 from .base import PreparedMatrix
 from .dense import DenseMatrix
@@ -58,6 +59,6 @@ def prepare(A: Any) -> PreparedMatrix:
     if matrix is None:
         array = as_float_array("A", A)
         is_read_only_file = isinstance(A, np.memmap) and A.mode == "r"
-        matrix = DenseMatrix(array if is_read_only_file else array.copy(order="K"))
+        matrix = DenseMatrix(array if is_read_only_file else copy_of(array))
     matrix._moments  # noqa: B018 - refuses NaN now, not at the first solve
     return matrix

@@ -40,8 +40,10 @@ def checked_columns(A: Any, copy: bool) -> Any:
         if A.format in ("csr", "csc", "bsr"):
             A = type(A)((A.data, A.indices, A.indptr), shape=A.shape)
             A.check_format(full_check=True)
-            if np.any(np.diff(A.indptr) < 0):
+            if np.any(A.indptr[1:] < A.indptr[:-1]):
                 raise ValueError("the index pointer must not fall")
+        elif A.format == "dia":
+            A = type(A)((A.data, A.offsets), shape=A.shape)
         elif A.format == "coo":
             A = type(A)((A.data, A.coords), shape=A.shape)
     except ValueError as error:

@@ -12,6 +12,7 @@ import numpy as np
 from .. import _native
 from .._matrix.base import THREADED_ENTRIES, Plan, PreparedMatrix
 from .._matrix.centring import Centring, centre
+from .._memory import require_memory
 from .._models.base import Channel, Prior, Seed
 from .._results import Fit, Result, Status
 from .._threads import team_size
@@ -192,8 +193,10 @@ def _bordered_columns(array: Array, centring: Centring) -> Array:
     (m, n), extras, dtype = array.shape, len(centring.corner), array.dtype
     messages = _native.messages
     stride = (m + extras + messages.SWEEP_PADDING + 15) // 16 * 16  # whole cache lines
-    memory = messages.aligned_zeros((n + extras) * stride * dtype.itemsize)
-    padded = memory.view(dtype).reshape(-1, stride)
+    size = (n + extras) * stride * dtype.itemsize
+    require_memory(size, "swamp's copy of A", "gamp")
+    memory = np.zeros(size + 64, np.uint8)  # its pages are cleared as they are written
+    padded = memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(-1, stride)
     columns = padded[:, : m + extras]
     row_offsets = centring.row_offsets.astype(dtype)
     scales = (centring.live_rows[:m] / centring.unit).astype(array.real.dtype)

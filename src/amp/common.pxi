@@ -31,7 +31,7 @@ cdef cnp.ndarray aligned_bytes(Py_ssize_t size):
     return memory[skip:skip + size]
 
 
-cpdef cnp.ndarray aligned_zeros(Py_ssize_t size):
+cdef cnp.ndarray aligned_zeros(Py_ssize_t size):
     cdef cnp.ndarray memory = aligned_bytes(size)
     memset(data(memory), 0, size)
     return memory

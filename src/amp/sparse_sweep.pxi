@@ -36,8 +36,8 @@ cdef class SparseSweep(Sweep):
                 )
             else:
                 apply_complex_entry(
-                    self.matrix.part(k, 0), self.matrix.part(k, 1), self.pending, frozen + i, stride,
-                    home, at, z + i, z + stride + i, z_var + i,
+                    self.matrix.part(k, 0), self.matrix.part(k, 1), self.pending, frozen + i,
+                    stride, home, at, z + i, z + stride + i, z_var + i,
                 )
 
     cdef int add_sums(self, Py_ssize_t first, Py_ssize_t count, Coefficient* sums) except -1 nogil:
@@ -46,7 +46,8 @@ cdef class SparseSweep(Sweep):
         cdef Py_ssize_t k, at, plane, planes = self.outputs.planes
         cdef double re, im
         for k in range(count):
-            home, at = self.block(self.matrix.rows[first + k] // BLOCK), self.matrix.rows[first + k] % BLOCK
+            home = self.block(self.matrix.rows[first + k] // BLOCK)
+            at = self.matrix.rows[first + k] % BLOCK
             block.var[k] = home.var[at]
             for plane in range(planes):
                 block.mean[plane][k], block.y[plane][k] = home.mean[plane][at], home.y[plane][at]
