@@ -85,8 +85,8 @@ def state_evolution(
     if power is None:
         raise ValueError(f"state_evolution needs a prior that is a distribution, not {prior}")
     unit = power**0.5 or 1.0
-    if not 1e-100 < unit < 1e100:
-        raise ValueError(f"the prior {prior} is too large or too small for float64")
+    if unit < 1e-100:
+        raise ValueError(f"the prior {prior} is too small for float64")
     x_formula, z_formula = prior._bind(prior, unit), channel._bind(channel, unit)
     mean, var = _evaluate(x_formula, np.zeros(1), _native.messages.VAGUE_VARIANCE)[:2]
     error, square = float(var[0]), float(var[0] + mean[0] ** 2)
