@@ -6,7 +6,7 @@ import numpy as np
 
 from .._matrix.base import PreparedMatrix
 from .._validation import Array
-from .propagation import Gaussian, LinearStep
+from .propagation import Gaussian, LinearStep, linear_step
 from .spectral_step import SpectralStep, column_scales
 
 _TOLERANCE = 1e-5
@@ -15,7 +15,7 @@ _MAX_PRODUCTS = 500  # in one solve
 
 def vamp_step(matrix: PreparedMatrix, unit: float) -> LinearStep:
     if matrix._is_decomposable():
-        return SpectralStep(matrix, unit)
+        return linear_step(matrix, SpectralStep)  # the same one that `recover` weighs evidence by
     gain = matrix._row_gain()
     return IterativeStep(matrix, unit) if gain is None else OrthogonalStep(matrix, unit, gain)
 
