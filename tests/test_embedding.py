@@ -432,3 +432,12 @@ def test_a_matrix_with_more_than_2_to_the_31_entries(tmp_path):
                 assert result.residual_norm < 1e-3 * np.linalg.norm(y)
     finally:
         path.unlink()
+
+
+def test_a_prepared_matrix_that_arrives_misaligned_is_realigned():
+    A, buffers = matrices.gaussian(40, 40, 0), []
+    message = pickle.dumps(ampcore.prepare(A), 5, buffer_callback=buffers.append)
+    shifted = [memoryview(b"x" + bytes(buffer.raw()))[1:] for buffer in buffers]
+    received = pickle.loads(message, buffers=shifted)
+    assert received._array.flags.aligned
+    assert_allclose(ampcore.omp(received, A[:, 3]).x, np.eye(40)[3], atol=1e-14)

@@ -50,7 +50,11 @@ class DenseMatrix(PreparedMatrix):
         if array.ndim != 2:
             raise ValueError(f"A must be a 2-D matrix, not of shape {array.shape}")
         super().__init__(array.shape, array.dtype)
-        self._array = array if array.flags.forc else copy_of(array)
+        flags = array.flags
+        self._array = array if flags.forc and flags.aligned else copy_of(array)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        DenseMatrix.__init__(self, state["_array"])  # a received buffer may start anywhere
 
     @property
     def _by_columns(self) -> bool:
