@@ -6,7 +6,15 @@ from importlib.util import find_spec
 from types import ModuleType
 
 OVERRIDE = "AMPCORE_INSTRUCTION_SET"
-_KERNELS = ("formulas", "messages", *tuple(f"{name}_{precision}" for name in ("products", "pursuit") for precision in ("single", "double")))
+_KERNELS = (
+    "formulas",
+    "messages",
+    *tuple(
+        f"{name}_{precision}"
+        for name in ("products", "pursuit")
+        for precision in ("single", "double")
+    ),
+)
 
 if find_spec(f"{__name__}.cpu") is None:
     raise ImportError(
