@@ -124,7 +124,7 @@ class DenseMatrix(PreparedMatrix):
 
     def _plan(self, signals: int, workers: int | None) -> Plan:
         if signals >= _MANY_SIGNALS:
-            shares = signals // _MANY_SIGNALS if self._array.size >= THREADED_ENTRIES else 1
+            shares = signals // (2 * _MANY_SIGNALS) if self._array.size >= THREADED_ENTRIES else 1
             teams = team_size(workers, shares)
             group = min(_MAX_GROUP, _GROUP_ENTRIES // sum(self.shape), -(-signals // teams))
             return Plan(max(group, 1), teams)

@@ -150,7 +150,7 @@ class DampedRun(Run):
         self.exchange.accept()
         last_variance, self._variance = self._variance, inputs.variance
         # While a huge column or mean is being pinned down, only the variance of Ax shows progress.
-        z_variance = float(self.outputs.now[CAVITY, -1, : self.outputs.size].sum())
+        z_variance = self.outputs.variance
         if z_variance:
             last_variance = max(last_variance, inputs.variance * self._z_variance / z_variance)
         self._z_variance = z_variance

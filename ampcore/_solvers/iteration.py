@@ -152,6 +152,8 @@ class Run(ABC):
         if norm and last_variance > variance * (1 + _SETTLED * step):
             return False
         tol = _OF_UNCERTAINTY * (min((variance / norm) ** 0.5, 0.3) if norm else 0.3)
+        if change > _THIN_LATITUDE * tol:
+            return False
         if problem.matrix._is_thin() and variance < _SHARP * norm:
             return max(changes) <= _THIN_LATITUDE * tol
         if problem.channel._sees_only_signs():

@@ -1,4 +1,6 @@
 cimport numpy as cnp
+from cpython.object cimport PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from cython cimport floating
 from libc.math cimport fabs
 from libc.string cimport memcpy, memset

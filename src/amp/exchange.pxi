@@ -43,9 +43,8 @@ cdef class Exchange:
 
 def send_inputs(list exchanges, cnp.ndarray mean, cnp.ndarray var):
     cdef Exchange exchange
+    update_all(exchanges, True)
     for row, exchange in enumerate(exchanges):
-        with nogil:
-            exchange.update_inputs()
         transfer(exchange.inputs, SENT, mean, var, row)
 
 
@@ -54,8 +53,8 @@ def relay_outputs(list exchanges, cnp.ndarray mean, cnp.ndarray var):
     cdef Exchange exchange
     for row, exchange in enumerate(exchanges):
         transfer(exchange.outputs, RECEIVED, mean, var, row)
-        with nogil:
-            exchange.update_outputs()
+    update_all(exchanges, False)
+    for row, exchange in enumerate(exchanges):
         transfer(exchange.outputs, SENT, mean, var, row)
 
 
@@ -63,6 +62,19 @@ def receive_inputs(list exchanges, cnp.ndarray mean, cnp.ndarray var):
     cdef Exchange exchange
     for row, exchange in enumerate(exchanges):
         transfer(exchange.inputs, RECEIVED, mean, var, row)
+
+
+cdef int update_all(list exchanges, bint inputs) except -1:
+    """Threads that traded the GIL for every signal would spend their time waking each other."""
+    cdef Py_ssize_t k, count = len(exchanges)
+    cdef PyObject** items = PySequence_Fast_ITEMS(exchanges)
+    with nogil:
+        for k in range(count):
+            if inputs:
+                (<Exchange> items[k]).update_inputs()
+            else:
+                (<Exchange> items[k]).update_outputs()
+    return 0
 
 
 cdef int transfer(

@@ -39,6 +39,7 @@ cdef class OutputSide(Side):
                 change += live[i] * (sent[i] - score[i]) ** 2
         worker.tally.norm += norm
         worker.tally.change += change
+        worker.tally.variance += dot(var, live, count)
         return 0
 
     cdef int add_cost(self) except -1 nogil:
