@@ -393,3 +393,13 @@ def test_a_bad_option_is_refused(name, options):
 def test_nonnegative_refuses_complex_data():
     with pytest.raises(ValueError, match="nonnegative"):
         ampcore.omp(np.eye(2), [1j, 1], nonnegative=True)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", "fdFD")
+def test_a_gram_matrix_from_blas_gives_the_answers_of_single_signals(dtype, order):
+    A = np.asarray(matrices.gaussian(560, 1000, 0, dtype), order=order)
+    y = matrices.gaussian(560, 180, 1, dtype)
+    batch = ampcore.omp(A, y, n_nonzero=4).x
+    for k in (0, 179):
+        assert_same_code(batch[:, k], ampcore.omp(A, y[:, k], n_nonzero=4).x)

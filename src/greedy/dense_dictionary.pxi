@@ -7,6 +7,8 @@ cdef enum:
     # Measured with 1 MB of second-level cache and 32 MB of third.
     FAST_BYTES = 1 << 17  # a smaller matrix is read as quickly as it is multiplied
     CACHED_BYTES = 1 << 24
+    # Multiplications, about 10 ms, in which BLAS's threads would only compete with NumPy's.
+    SHORT_GRAM = 1 << 29
 
 
 cdef class DenseDictionary(Dictionary):
@@ -127,13 +129,33 @@ cdef class DenseDictionary(Dictionary):
                 twin.by_column = copy_of(self.by_column, order="F")
             if not cnp.PyArray_IS_C_CONTIGUOUS(self.by_column):
                 twin.for_products = copy_of(self.by_column, order="C")
-        cdef cnp.ndarray upper = self.upper_gram()
         cdef Py_ssize_t size = self.n * self.planes * self.plane
         cdef cnp.ndarray memory = cnp.PyArray_ZEROS(1, [size + CACHE_LINE], REAL_TYPE, 0)
         twin.gram = memory[-<size_t> memory.data % CACHE_LINE // sizeof(real):]
+        if self.entries * self.n * self.planes ** 2 <= SHORT_GRAM:
+            twin.correlate_all()
+            return twin
+        cdef cnp.ndarray upper = self.upper_gram()
         with nogil:
             twin.unfold(<real*> upper.data, self.has_column_lines(self.by_column))
         return twin
+
+    cdef int correlate_all(self) except -1:
+        cdef Py_ssize_t k, first = 0, width = self.planes * self.plane
+        cdef Buffer memory = Buffer(NULL, NULL, 0), scratch = Buffer(NULL, NULL, 0)
+        cdef Rows atoms = Rows(reserve_reals(&memory, 4 * VECTORS * self.length), self.length, 0)
+        try:
+            with nogil:
+                while first < self.n:
+                    atoms.count = min(4 * VECTORS, self.n - first)
+                    for k in range(atoms.count):
+                        self.atom(first + k, row(atoms, k))
+                    self.correlate(atoms, <real*> self.gram.data + first * width, &scratch)
+                    first += atoms.count
+        finally:
+            PyMem_RawFree(memory.block)
+            PyMem_RawFree(scratch.block)
+        return 0
 
     cdef cnp.ndarray upper_gram(self):
         """The upper triangle of A^H A, or of its conjugate for rows, in Fortran order."""
