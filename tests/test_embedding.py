@@ -348,6 +348,8 @@ def test_10_000_solves_leave_nothing_behind():
     def run(rounds):
         for call in calls * rounds:
             call()
+        # Python's bounded cache of attribute names fills with those that SciPy builds.
+        (sys._clear_type_cache if sys.version_info < (3, 13) else sys._clear_internal_caches)()
         gc.collect()
 
     run(2)
