@@ -85,7 +85,7 @@ def test_a_child_can_solve_after_the_parent_has_used_threads(monkeypatch):
     started = []
     start = threading.Thread.start
     monkeypatch.setattr(threading.Thread, "start", lambda self: (started.append(1), start(self)))
-    A, y = problem(300, 450, (16,))
+    A, y = problem(300, 450, (32,))
     calls = [partial(solve, "gamp", *problem(1100, 2000), workers=2)]  # threads within one pass
     calls += [partial(solve, "gamp", A, y, workers=2)]
     calls += [partial(solve, "gamp", sparse.csc_array(A), y[:, :2], workers=2)]
