@@ -1,4 +1,5 @@
 import pkgutil
+import signal
 from importlib import import_module
 
 import pytest
@@ -20,3 +21,11 @@ def instruction_set(request, monkeypatch):
         variant = import_module(f"{_native.__name__}.{name}_{request.param}")
         monkeypatch.setattr(_native, name, variant)
     return request.param
+
+
+@pytest.fixture(scope="session", autouse=True)
+def interruptible():
+    """A shell's background job ignores SIGINT, and the tests of Ctrl-C would then never end."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
