@@ -16,6 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._validation import Array
+from .._vectors import squared_norm
 from .base import Moments, PreparedMatrix
 
 # Below this fraction of A's energy, what the means leave over is rounding error.
@@ -62,7 +63,7 @@ def _centre(moments: Moments, remove_mean: bool, unless_harmful: bool, is_thin: 
     energy = float(moments.column_energy.sum())
     gamma = moments.row_sums / n
     c_row = (moments.column_sums / m - gamma.sum() / m) * live_columns
-    gamma_energy, c_energy = _energy(gamma), _energy(c_row)
+    gamma_energy, c_energy = squared_norm(gamma), squared_norm(c_row)
     centred_energy = energy - n * gamma_energy - m * c_energy
 
     if remove_mean and unless_harmful:
@@ -82,7 +83,7 @@ def _centre(moments: Moments, remove_mean: bool, unless_harmful: bool, is_thin: 
     is_untied = unless_harmful and has_local_means(moments)
     if is_untied:  # the intercept takes the whole mean, or the two extra columns would be alike
         gamma, c_row = gamma - gamma.sum() / m * live_rows, moments.column_sums / m
-        gamma_energy = _energy(gamma)
+        gamma_energy = squared_norm(gamma)
 
     # In the solvers' units the centred energy F is n.
     unit = (centred_energy / n) ** 0.5
@@ -121,8 +122,3 @@ def has_local_means(moments: Moments) -> bool:
         and of_means[heavy].sum() > of_means[~heavy].sum()
         and centred[heavy].min() > 0.1 * np.median(centred) > 0
     )
-
-
-def _energy(vector: Array) -> float:
-    # Not a BLAS dot product, which would wake BLAS's threads to compete with ours.
-    return float(np.square(np.abs(vector)).sum())

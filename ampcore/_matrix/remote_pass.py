@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import _native
 from .._validation import Array
+from .._vectors import from_planes
 from .centring import Centring
 
 if TYPE_CHECKING:
@@ -97,13 +98,10 @@ def run_errand(block: Array, errand: Errand) -> tuple[Array, Array, Array, Array
     fused.run(0, 0, m)
     fused.close()
 
-    def join(rows: Array) -> Array:
-        return rows[0] if planes == 1 else rows[0] + 1j * rows[1]
-
     forward, adjoint = outputs.trial[field.RECEIVED, :, :m], inputs.trial[field.RECEIVED, :, :n]
-    z, z_var = join(forward), forward[-1]
+    z, z_var = from_planes(forward[:planes]), forward[-1]
     if errand.link is not None:  # the caller adds the border itself
-        link, extras = join(errand.link.swapaxes(0, 1)), errand.message[:, n : n + 2, None]
-        z = z - (link * join(extras)).sum(axis=0)
+        link, extras = from_planes(errand.link.swapaxes(0, 1)), errand.message[:, n : n + 2, None]
+        z = z - (link * from_planes(extras[:planes])).sum(axis=0)
         z_var = z_var - (np.abs(link) ** 2 * extras[-1]).sum(axis=0)
-    return z, z_var, join(adjoint), adjoint[-1]
+    return z, z_var, from_planes(adjoint[:planes]), adjoint[-1]

@@ -8,8 +8,9 @@ also bounds the optimum, which is how a least-squares finish on the support is v
 import numpy as np
 
 from .._validation import Array
+from .._vectors import from_planes
 from .cones import Scaling, inner
-from .constraints import Columns, Constraints, as_planes, from_planes
+from .constraints import Columns, Constraints, as_planes
 
 _TO_BOUNDARY = 0.99
 _NEAR_THE_END = 1e-7  # from this relative gap on, every support is worth a finish

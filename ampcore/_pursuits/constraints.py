@@ -10,6 +10,7 @@ import numpy as np
 from scipy import linalg
 
 from .._validation import Array
+from .._vectors import from_planes
 from .cones import Scaling, inner
 
 _WELL_CONDITIONED = 1e-6  # the reciprocal condition number of A A^H that needs no SVD
@@ -18,10 +19,6 @@ _PARALLEL = 8 * 2.0**-52  # the distance between unit columns that is only round
 
 def as_planes(vector: Array, planes: int) -> Array:
     return vector[None] if planes == 1 else np.array([vector.real, vector.imag])
-
-
-def from_planes(planes: Array) -> Array:
-    return planes[0] if len(planes) == 1 else planes[0] + 1j * planes[1]
 
 
 def _product(matrix: Array, vector: Array, adjoint: bool = False) -> Array:

@@ -9,8 +9,9 @@ from scipy.sparse.linalg import LinearOperator, lsqr
 from .._matrix.base import PreparedMatrix
 from .._solvers.iterative_step import conjugate_gradients
 from .._validation import Array
+from .._vectors import from_planes
 from .cones import Scaling, inner
-from .constraints import Columns, Constraints, as_planes, from_planes
+from .constraints import Columns, Constraints, as_planes
 
 _MAX_PRODUCTS = 2000  # in one solve
 

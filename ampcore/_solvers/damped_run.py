@@ -11,6 +11,7 @@ from .. import _native
 from .._matrix.centring import Centring
 from .._results import Status
 from .._validation import Array
+from .._vectors import from_planes
 from .damping import AdaptiveDamping, step_control
 from .iteration import Estimate, Options, Run, Start, mismatch
 from .length import correct_length
@@ -98,7 +99,7 @@ class DampedRun(Run):
         if self._start is None or self._start.var is None:
             return False
         signal, state, m = self.signal, self.outputs.trial, self.outputs.size
-        innovation = _join(state[SENT, :-1, :m] - state[DAMPED, :-1, :m])
+        innovation = from_planes(state[SENT, :-1, :m] - state[DAMPED, :-1, :m])
         extra = mismatch(innovation, state[SENT, -1, :m]) * m / self.inputs.size
         if not 0 < extra < math.inf:
             return False
@@ -187,7 +188,7 @@ class DampedRun(Run):
         runner = _native.messages.Runner(
             signal.channel, m, signal.planes, False, signal.y_planes, 1
         )
-        cost = -float(runner.evaluate(_join(cavity[:-1]), cavity[-1], True)[3].sum())
+        cost = -float(runner.evaluate(from_planes(cavity[:-1]), cavity[-1], True)[3].sum())
         # Unless it has converged, GAMP's cavities know something of their own measurements.
         return cost if self.status is Status.CONVERGED else math.inf
 
@@ -202,14 +203,14 @@ class DampedRun(Run):
         state = (self.has_failed() and self._best) or self._snapshot()
         (m, n), planes, extras = signal.problem.matrix.shape, signal.planes, self.inputs.extras
         sent = state.inputs[SENT, :, : n + extras] * self._units()
-        z = _join(state.outputs[RECEIVED, :planes, : m + extras])
+        z = from_planes(state.outputs[RECEIVED, :planes, : m + extras])
         if centring.border_columns is not None:
             # What the extra unknowns lack of the sums that they stand for.
-            x = _join(state.inputs[SENT, :planes, : n + extras])
+            x = from_planes(state.inputs[SENT, :planes, : n + extras])
             lacking = (centring.carried() * x[:n]).sum(axis=1) - x[n:]
             z = z[:m] + (centring.border_columns * lacking[:, None]).sum(axis=0)
         return Estimate(
-            _join(sent[:planes, :n]),
+            from_planes(sent[:planes, :n]),
             sent[planes, :n],
             state.inputs[BLEND, planes, :n].copy(),
             self.status or Status.RUNNING,
@@ -248,7 +249,3 @@ def _connect(
             centring.border_columns,
         ),
     )
-
-
-def _join(planes: Array) -> Array:
-    return planes[0] if len(planes) == 1 else planes[0] + 1j * planes[1]

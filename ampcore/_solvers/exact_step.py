@@ -80,15 +80,13 @@ class ExactStep:
         if self._is_wide:
             score, slope, gain = self._invert(v, w, misfit)
             pull = self._times(score, True)
-            x_share, z_share = 1 - v * gain, 1 - w * slope
+            x_share, z_share = np.maximum(1 - v * gain, _LEAST), np.maximum(1 - w * slope, _LEAST)
         else:
             move, x_var, z_var = self._invert(1 / w, 1 / v, self._times(misfit / w, True))
             x_share, z_share = x_var / v, z_var / w
             pull, gain = move / v, np.maximum(1 - x_share, _LEAST) / v
             score, slope = (misfit - self.forward(move)) / w, np.maximum(1 - z_share, _LEAST) / w
             x_share, z_share = np.maximum(x_share, 1e-60), np.maximum(z_share, 1e-60)
-        if self._is_wide:
-            x_share, z_share = np.maximum(x_share, _LEAST), np.maximum(z_share, _LEAST)
         gain = np.maximum(gain, 1 / _VAGUE)
         return (
             Gaussian(x_site.mean + pull / gain, x_share / gain),

@@ -20,6 +20,7 @@ from .._matrix.base import PreparedMatrix
 from .._matrix.centring import Centring, centre
 from .._results import Status
 from .._validation import Array
+from .._vectors import squared_norm
 from .damping import AdaptiveDamping
 from .iteration import Estimate, Method, Options, Run, Start, Stepper, mismatch
 from .length import length_factor
@@ -159,8 +160,11 @@ class PropagationRun(Run):
             )
             if self.signal.problem.channel._sees_only_signs():
                 self._correct_length(x_cavity, x_site, z_site, state, step)
-            move = _energy(self._live * (state.x - self._now.x)) ** 0.5 / self.step
-            norm, variance = _energy(self._live * state.x), float((self._live * state.var).sum())
+            move = squared_norm(self._live * (state.x - self._now.x)) ** 0.5 / self.step
+            norm, variance = (
+                squared_norm(self._live * state.x),
+                float((self._live * state.var).sum()),
+            )
         if not math.isfinite(cost + move + variance):
             self.status = Status.DIVERGED
             self.record(math.inf, step, math.inf, False)
@@ -292,7 +296,3 @@ def _proper(shares: Array, live: Array) -> Array:
     kept = np.minimum(shares, 1 / np.maximum(shares, 1))
     excess, room = (live * (shares - kept)).sum(), (live * (1 - kept)).sum()
     return kept + (1 - kept) * (excess / room if excess < room else 1.0)
-
-
-def _energy(vector: Array) -> float:
-    return float(np.square(np.abs(vector)).sum())

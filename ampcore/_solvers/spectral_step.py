@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._matrix.base import PreparedMatrix
+from .._matrix.base import PreparedMatrix, by_planes
 from .._matrix.centring import has_local_means
 from .._memory import require_memory
 from .._validation import Array
@@ -116,9 +116,7 @@ class SpectralStep:
 
 def times(matrix: Array, vector: Array) -> Array:
     """Without making a complex copy of a real matrix."""
-    if vector.dtype.kind == "c" and matrix.dtype.kind != "c":
-        return matrix @ vector.real.copy() + 1j * (matrix @ vector.imag.copy())
-    return matrix @ vector
+    return by_planes(matrix.__matmul__, vector, matrix.dtype)
 
 
 def adjoint_times(matrix: Array, vector: Array) -> Array:

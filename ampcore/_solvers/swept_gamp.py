@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import _native
-from .._matrix.base import THREADED_ENTRIES, Plan, PreparedMatrix
+from .._matrix.base import Plan, PreparedMatrix
 from .._matrix.centring import Centring, centre
 from .._memory import require_memory
 from .._models.base import Channel, Prior, Seed
 from .._results import Fit, Result, Status
-from .._threads import team_size
 from .._validation import Array, check_flag
 from .damped_run import DampedRun
 from .damping import DEFAULT_DAMPING, AdaptiveDamping, as_damping
@@ -108,9 +107,10 @@ def swamp(
         "swamp": lambda: nullcontext(Stepper(begin, iterate)),
         "gamp": partial(parallel_updates, problem, options, rule, centring, Plan()),
     }
-    shares = len(problem.measurements) if entries >= THREADED_ENTRIES else 1
     driver = Driver(problem, options, relay(methods, "swamp", lambda: _unless_stuck), "swamp")
-    estimates = driver.solve(Plan(teams=team_size(workers, shares)))
+    estimates = driver.solve(
+        matrix._one_signal_per_thread(len(problem.measurements), workers, entries)
+    )
     return conclude(problem, estimates, "swamp", advice(rule, remove_mean))
 
 
