@@ -6,11 +6,12 @@ import math
 
 from ._memory import fits
 from ._results import Status
-from ._solvers.iteration import Run
+from ._solvers.linear_step import shared_step
 from ._solvers.problem import Problem
-from ._solvers.propagation import PropagationRun, linear_step
+from ._solvers.propagation import PropagationRun
 from ._solvers.relay import Handover, Relay
 from ._solvers.relevance import is_coherent
+from ._solvers.run import Run
 from ._solvers.spectral_step import SpectralStep
 
 # Sizes are m * n * min(m, n), which is about what a factorisation costs.
@@ -35,9 +36,9 @@ class Escalation:
         matrix = problem.matrix
         short = min(matrix.shape)
         self._size = matrix._work() * short
-        self._is_one_bit = problem.channel._sees_only_signs()
+        self._is_one_bit = problem.sees_only_signs
         # Small steps are usual there, and VAMP does no better.
-        self._is_patient = self._is_one_bit or matrix._is_thin()
+        self._is_patient = self._is_one_bit or problem.is_thin
         self.order = ["gamp"]
         if fits(matrix._vamp_bytes()):
             self.order.append("vamp")
@@ -127,7 +128,7 @@ def _is_sharp(run: Run) -> bool:
 def _evidence_over_dense(run: PropagationRun) -> float:
     if run.status is Status.DIVERGED:
         return -math.inf
-    spectrum = linear_step(run.signal.problem.matrix, SpectralStep)
+    spectrum = shared_step(run.signal.problem.matrix, SpectralStep)
     return run.log_evidence() - spectrum.dense_log_evidence(run.signal.y)
 
 

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from ._matrix.adapters import as_matrix
-from ._matrix.base import Plan
+from ._matrix.base import in_step
 from ._matrix.centring import centre
 from ._models.base import Channel, Prior
+from ._options import Options
 from ._policy import Escalation
 from ._results import Fit, Result
 from ._solvers.damping import DEFAULT_DAMPING
 from ._solvers.decomposed import ep_method, sbl_method, vamp_method
-from ._solvers.iteration import Driver, Method, Options, conclude
+from ._solvers.iteration import Driver, Method
+from ._solvers.outcome import conclude
 from ._solvers.parallel_gamp import parallel_updates
 from ._solvers.problem import Problem
 from ._solvers.relay import relay
@@ -83,15 +85,16 @@ def recover(
         channel = Probit() if is_one_bit else AWGN()
     problem = Problem(matrix, y, GaussianMixture() if prior is None else prior, channel)
     options = Options(max_iter, tol, start, callback, workers, progress)
-    options.check(problem)
+    options.check(problem.x_shape, problem.is_complex)
     first = Escalation(problem).order[0]
-    plan = matrix._plan(len(problem.measurements), workers) if first == "gamp" else Plan()
+    count = len(problem.measurements)
+    plan = matrix._plan(count, workers) if first == "gamp" else in_step(matrix.shape)
     centring = centre(matrix, True, True)
     methods: dict[str, Method] = {
         "gamp": partial(parallel_updates, problem, options, DEFAULT_DAMPING, centring, plan),
-        "vamp": lambda: vamp_method(problem, options, DEFAULT_DAMPING)(),
-        "ep": lambda: ep_method(problem, options, DEFAULT_DAMPING)(),
-        "sbl": lambda: sbl_method(problem, options)(),
+        "vamp": vamp_method(problem, options, DEFAULT_DAMPING),
+        "ep": ep_method(problem, options, DEFAULT_DAMPING),
+        "sbl": sbl_method(problem, options),
         "wary": lambda: vamp_method(_with_dense_prior(problem), options, DEFAULT_DAMPING)(),
     }
     policy = partial(Escalation, problem, may_doubt=prior is None and type(channel) is AWGN)

@@ -5,9 +5,25 @@ import numpy as np
 from ._validation import Array
 
 
-def squared_norm(vector: Array) -> float:
+def real_inner(left: Array, right: Array) -> float:
+    """Re(left^H right), summed in double precision."""
     # Not a BLAS dot product, which would wake BLAS's threads to compete with ours.
-    return float(np.square(np.abs(vector)).sum())
+    is_complex = "c" in (left.dtype.kind, right.dtype.kind)
+    planes = (np.ascontiguousarray(v, "D" if is_complex else "d").view("d") for v in (left, right))
+    return float(np.einsum("i,i", *planes))
+
+
+def squared_norm(vector: Array) -> float:
+    return real_inner(vector, vector)
+
+
+def norm(vector: Array) -> float:
+    return squared_norm(vector) ** 0.5
+
+
+def as_planes(vector: Array, planes: int) -> Array:
+    """The inverse of `from_planes`."""
+    return vector[None] if planes == 1 else np.array([vector.real, vector.imag])
 
 
 def from_planes(planes: Array) -> Array:

@@ -52,7 +52,9 @@ def estimate(solver, draw):
         return metrics.genie(A, y, draw.x, draw.noise_var)
     if solver == "recover":
         x = ampcore.recover(A, y, None, channels.Outliers() if task == "robust" else None).x
-        if task == "1-bit":  # signs do not show the length, so it takes the one that the others know
+        if (
+            task == "1-bit"
+        ):  # signs do not show the length, so it takes the one that the others know
             return x * (prior.rate * len(x)) ** 0.5 / (np.linalg.norm(x) or 1)
         return x
     gamp = partial(ampcore.gamp, **problems.paper_options(task))
@@ -73,7 +75,9 @@ def errors(case, solvers):
     """Each solver's NMSE on one draw."""
     with warnings.catch_warnings(action="ignore", category=ampcore.ConvergenceWarning):
         draw = phase_draw(*case[1:]) if case[0] == "phases" else problems.draw(*case)
-        return {(*case, name): float(metrics.nmse(estimate(name, draw), draw.x)) for name in solvers}
+        return {
+            (*case, name): float(metrics.nmse(estimate(name, draw), draw.x)) for name in solvers
+        }
 
 
 def phase_draw(ratio, crowding, seed, n):
@@ -121,7 +125,9 @@ def draw_task(task, results, seeds, n):
         label, scale, levels = FAMILIES[family]
         means = np.minimum(tabulate(results, task, family, seeds, n).mean(axis=2), 1)
         for name, decibels in zip(solvers_of(task), 10 * np.log10(means), strict=True):
-            axes.plot(levels, decibels, STYLES[name], fillstyle="none", label=LEGEND.get(name, name))
+            axes.plot(
+                levels, decibels, STYLES[name], fillstyle="none", label=LEGEND.get(name, name)
+            )
         axes.set(xlabel=label, xscale=scale, ylabel="NMSE (dB)")
         axes.grid(alpha=0.3)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)

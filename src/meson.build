@@ -41,6 +41,7 @@ modules = {
   'cpu': {'per_instruction_set': false, 'suffixes': plain, 'flags': []},
   'formulas': {'per_instruction_set': true, 'suffixes': plain, 'flags': []},
   'messages': {'per_instruction_set': true, 'suffixes': plain, 'flags': reordering},
+  'factors': {'per_instruction_set': true, 'suffixes': plain, 'flags': reordering},
   'products': {'per_instruction_set': true, 'suffixes': precisions, 'flags': []},
   'pursuit': {'per_instruction_set': true, 'suffixes': precisions, 'flags': reordering},
 }

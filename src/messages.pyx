@@ -2,6 +2,7 @@
 
 include "amp/common.pxi"
 include "amp/runner.pxi"
+include "amp/sites.pxi"
 include "amp/side.pxi"
 include "amp/input_side.pxi"
 include "amp/output_side.pxi"

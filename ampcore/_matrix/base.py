@@ -25,6 +25,9 @@ T = TypeVar("T")
 SMALL_ENTRIES = 1 << 20
 # With a smaller matrix a signal holds the GIL for too much of its time to gain from threads.
 THREADED_ENTRIES = 1 << 17
+# Signals that iterate in step, and a bound on their number times m + n, at 250 bytes each.
+_MAX_GROUP = 66
+_GROUP_ENTRIES = 1 << 20
 
 
 class Moments(NamedTuple):
@@ -48,6 +51,11 @@ class Plan(NamedTuple):
     group: int = 1  # signals that iterate in step
     teams: int = 1  # groups that are solved at once, each on a thread
     threads: int = 1  # threads within one pass
+
+
+def in_step(shape: tuple[int, int], signals: int = _MAX_GROUP, teams: int = 1) -> Plan:
+    """As many signals in each group as the cache and the memory suit."""
+    return Plan(max(min(_MAX_GROUP, _GROUP_ENTRIES // sum(shape), -(-signals // teams)), 1), teams)
 
 
 # Carries each exchange through the trial that it has begun.

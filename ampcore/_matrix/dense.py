@@ -21,6 +21,7 @@ from .base import (
     PreparedMatrix,
     by_planes,
     check_entry_size,
+    in_step,
     separate_passes,
 )
 from .centring import Centring
@@ -40,9 +41,6 @@ _MANY_SIGNALS = 8
 _GRAM_ATOMS = 200
 _GRAM_BYTES = 1 << 29
 _GRAM_ASPECT = 64
-# Signals that iterate in step, and a bound on their number times m + n, at 250 bytes each.
-_MAX_GROUP = 66
-_GROUP_ENTRIES = 1 << 20
 
 
 class DenseMatrix(PreparedMatrix):
@@ -125,9 +123,7 @@ class DenseMatrix(PreparedMatrix):
     def _plan(self, signals: int, workers: int | None) -> Plan:
         if signals >= _MANY_SIGNALS:
             shares = signals // (2 * _MANY_SIGNALS) if self._array.size >= THREADED_ENTRIES else 1
-            teams = team_size(workers, shares)
-            group = min(_MAX_GROUP, _GROUP_ENTRIES // sum(self.shape), -(-signals // teams))
-            return Plan(max(group, 1), teams)
+            return in_step(self.shape, signals, team_size(workers, shares))
         shares = min(self._array.nbytes // _BYTES_PER_THREAD, len(self._lines))
         return Plan(threads=team_size(workers, shares))
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._validation import Array, check_integer, native_type
+from .._vectors import norm
 from .base import (
     SMALL_ENTRIES,
     Moments,
@@ -57,7 +58,7 @@ class OperatorMatrix(PreparedMatrix):
         except NotImplementedError as error:  # SciPy's operators have rmatvec even if given none
             raise TypeError(_INCOMPLETE) from error
         # Each side is a sum of random signs, so it is about as large as one vector's norm.
-        if abs(_inner(s, z) - _inner(r, x)) > _ADJOINT_ERROR * max(_norm(z), _norm(r)):
+        if abs(_inner(s, z) - _inner(r, x)) > _ADJOINT_ERROR * max(norm(z), norm(r)):
             raise ValueError("A's rmatvec is not the adjoint (conjugate transpose) of its matvec")
 
     def _probe(self, size: int, seed: int) -> Array:
@@ -123,7 +124,7 @@ class OperatorMatrix(PreparedMatrix):
             s = self._probe(self.shape[0], 2)
             back = self._forward(self._adjoint(s))
             gain = _inner(s, back).real / len(s)
-            is_exact = _norm(back - gain * s) < 300 * np.finfo(self.dtype).eps ** 0.75 * _norm(back)
+            is_exact = norm(back - gain * s) < 300 * np.finfo(self.dtype).eps ** 0.75 * norm(back)
             return gain if is_exact else None
 
         return None if self._is_explicit() else self._derived("row gain", test)
@@ -182,7 +183,7 @@ class OperatorMatrix(PreparedMatrix):
         if self._has_squares or min(m, n) > _EXACT_NORMS:
             return self._moments.column_energy**0.5
         if n <= m:
-            return np.array([_norm(self._line(index)) for index in range(n)])
+            return np.array([norm(self._line(index)) for index in range(n)])
         return np.sqrt(sum(np.square(np.abs(self._line(i, True)), dtype=float) for i in range(m)))
 
     def _dictionary(self, kernels: Any, planes: int, atoms: int) -> Dictionary:
@@ -259,12 +260,8 @@ class _OperatorProducts:
 def _offset_energy(own: Array, other: Array) -> Array:
     """The sum over j of |own[i] + other[j]|^2."""
     cross = 2 * (own.conj() * other.sum()).real
-    return len(other) * np.abs(own) ** 2 + cross + _norm(other) ** 2
+    return len(other) * np.abs(own) ** 2 + cross + norm(other) ** 2
 
 
 def _inner(left: Array, right: Array) -> complex:
     return complex((left.conj() * right).sum(dtype=complex))
-
-
-def _norm(vector: Array) -> float:
-    return float(np.square(np.abs(vector), dtype=float).sum() ** 0.5)

@@ -9,6 +9,7 @@ OVERRIDE = "AMPCORE_INSTRUCTION_SET"
 _KERNELS = (
     "formulas",
     "messages",
+    "factors",
     *tuple(
         f"{name}_{precision}"
         for name in ("products", "pursuit")

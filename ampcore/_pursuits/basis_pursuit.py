@@ -8,9 +8,9 @@ also bounds the optimum, which is how a least-squares finish on the support is v
 import numpy as np
 
 from .._validation import Array
-from .._vectors import from_planes
+from .._vectors import as_planes, from_planes, norm
 from .cones import Scaling, inner
-from .constraints import Columns, Constraints, as_planes
+from .constraints import Columns, Constraints
 
 _TO_BOUNDARY = 0.99
 _NEAR_THE_END = 1e-7  # from this relative gap on, every support is worth a finish
@@ -128,7 +128,7 @@ class BasisPursuit:
         signs = np.sign(x[support])
         if self._radius:
             pull = columns.solve_adjoint(cost * signs)
-            share = max(self._radius**2 - misfit**2, 0.0) ** 0.5 * (1 - 1e-12) / _norm(pull)
+            share = max(self._radius**2 - misfit**2, 0.0) ** 0.5 * (1 - 1e-12) / norm(pull)
             values = values - share * columns.solve(pull)
             corrected = pull + residual / share if share else guess
         else:
@@ -165,9 +165,5 @@ class BasisPursuit:
     def _bound(self, dual: Array, y: Array) -> float:
         """Any dual vector, scaled to be feasible, bounds the optimum from below."""
         excess = float((np.abs(self._rows.adjoint(dual)) / self._cost).max())
-        value = float((y.conj() * dual).real.sum()) - self._radius * _norm(dual)
+        value = float((y.conj() * dual).real.sum()) - self._radius * norm(dual)
         return value / excess if excess else 0.0
-
-
-def _norm(vector: Array) -> float:
-    return float(np.square(np.abs(vector)).sum() ** 0.5)

@@ -17,10 +17,6 @@ _WELL_CONDITIONED = 1e-6  # the reciprocal condition number of A A^H that needs 
 _PARALLEL = 8 * 2.0**-52  # the distance between unit columns that is only rounding
 
 
-def as_planes(vector: Array, planes: int) -> Array:
-    return vector[None] if planes == 1 else np.array([vector.real, vector.imag])
-
-
 def _product(matrix: Array, vector: Array, adjoint: bool = False) -> Array:
     gemv: Any = linalg.blas.zgemv if matrix.dtype.kind == "c" else linalg.blas.dgemv
     return gemv(1.0, matrix, vector, trans=2 * adjoint)

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, lsqr
 
+from .._krylov import conjugate_gradients
 from .._matrix.base import PreparedMatrix
-from .._solvers.iterative_step import conjugate_gradients
 from .._validation import Array
-from .._vectors import from_planes
+from .._vectors import as_planes, from_planes
 from .cones import Scaling, inner
-from .constraints import Columns, Constraints, as_planes
+from .constraints import Columns, Constraints
 
 _MAX_PRODUCTS = 2000  # in one solve
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from .._matrix.adapters import as_matrix, is_dask_array
+from .._options import Options, asks_to_stop, start_of
 from .._progress import progress_bar
 from .._results import Result
-from .._solvers.iteration import Options, asks_to_stop, start_of
 from .._validation import Array, as_measurements, check_finite, check_number, unit_of
 from . import codes
 from .basis_pursuit import BasisPursuit
@@ -91,8 +91,8 @@ def irls(
     p = check_number("p", p, 0, 1, "(]")
     radius = 0.0 if max_residual is None else check_number("max_residual", max_residual, 0)
     planes = 1 + ("c" in (matrix.dtype.kind, given.dtype.kind))
-    options = Options(max_iter, tol, start, callback, workers, progress)  # type: ignore[arg-type]
-    options.check_for((n, *given.shape[1:]), planes == 2)
+    options = Options(max_iter, tol, start, callback, workers, progress)
+    options.check((n, *given.shape[1:]), planes == 2)
     matrix._moments  # noqa: B018 - refuses NaN
     rows = matrix._derived(
         ("constraints", planes, not radius),

@@ -9,13 +9,14 @@ import numpy as np
 
 from .. import _native
 from .._matrix.centring import Centring
+from .._options import Options, Start
 from .._results import Status
 from .._validation import Array
 from .._vectors import from_planes
 from .damping import AdaptiveDamping, step_control
-from .iteration import Estimate, Options, Run, Start, mismatch
 from .length import correct_length
 from .problem import Problem, Signal
+from .run import Estimate, Run, mismatch
 from .snapshot import BLEND, CAVITY, DAMPED, RECEIVED, SENT, Snapshot
 
 if TYPE_CHECKING:
@@ -69,8 +70,7 @@ class DampedRun(Run):
         x, var, state[BLEND, planes, :n] = signal.prior_moments()
         prior_var = var
         if start is not None:
-            x = start.x.astype(x.dtype) / signal.x_unit
-            var = 1e-2 * var if start.var is None else start.var.astype(float) / signal.x_unit**2
+            x, var = signal.started(start, x, var)
         if centring.border_rows is not None:
             carried = centring.carried()
             x = np.append(x, (carried * x).sum(axis=1))
@@ -159,7 +159,7 @@ class DampedRun(Run):
             self.status = Status.CONVERGED
         elif cost - self._best_cost > _BLOW_UP * (abs(self._first_cost) + inputs.size):
             self.status = Status.DIVERGED
-        elif self.default_rule and problem.has_loose_length:
+        elif self.default_rule and problem.sees_only_signs and not problem.map_mode:
             correct_length(
                 inputs.now,
                 self.outputs.now,

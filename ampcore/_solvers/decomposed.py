@@ -1,13 +1,20 @@
 """The public calls of VAMP and EP."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from .._matrix.base import Plan
+from .._matrix.base import in_step
+from .._matrix.centring import centre
 from .._models.base import Channel, Prior
+from .._options import Options
 from .._results import Fit, Result
 from .damping import DEFAULT_DAMPING, AdaptiveDamping, as_damping
-from .iteration import Driver, Method, Options, conclude
+from .exact_step import ExactStep
+from .iteration import Driver, Method
+from .iterative_step import vamp_step
+from .linear_step import shared_step
+from .outcome import conclude
 from .problem import Problem
 from .propagation import propagation
 from .relevance import RelevanceRun
@@ -61,9 +68,10 @@ def vamp(
     """
     problem = Problem(A, y, prior, channel)
     options = Options(max_iter, tol, start, callback, workers, progress)
-    options.check(problem)
+    options.check(problem.x_shape, problem.is_complex)
     driver = Driver(problem, options, vamp_method(problem, options, as_damping(damping)), "vamp")
-    return conclude(problem, driver.solve(Plan()), "vamp", "Try a larger max_iter, ep or recover.")
+    estimates = driver.solve(in_step(problem.matrix.shape))
+    return conclude(problem, estimates, "vamp", "Try a larger max_iter, ep or recover.")
 
 
 def ep(
@@ -107,26 +115,27 @@ def ep(
     """
     problem = Problem(A, y, prior, channel)
     options = Options(max_iter, tol, start, callback, workers, progress)
-    options.check(problem)
+    options.check(problem.x_shape, problem.is_complex)
     problem.matrix._require_columns("ep")
     driver = Driver(problem, options, ep_method(problem, options, as_damping(damping)), "ep")
     advice = "Try a larger max_iter, a smaller step, or models that are closer to the data."
-    return conclude(problem, driver.solve(Plan()), "ep", advice)
+    return conclude(problem, driver.solve(in_step(problem.matrix.shape)), "ep", advice)
 
 
 def vamp_method(problem: Problem, options: Options, damping: AdaptiveDamping) -> Method:
-    from .iterative_step import vamp_step
-
-    return propagation(problem, options, damping, vamp_step, "vamp")
+    new_step = partial(shared_step, problem.matrix, vamp_step)
+    return propagation(problem, options, damping, new_step, "vamp")
 
 
 def ep_method(problem: Problem, options: Options, damping: AdaptiveDamping) -> Method:
-    from .exact_step import ExactStep
-
-    return propagation(problem, options, damping, ExactStep, "ep")
+    return propagation(problem, options, damping, partial(_exact_step, problem), "ep")
 
 
 def sbl_method(problem: Problem, options: Options) -> Method:
-    from .exact_step import ExactStep
+    new_step = partial(_exact_step, problem)
+    return propagation(problem, options, DEFAULT_DAMPING, new_step, "sbl", RelevanceRun)
 
-    return propagation(problem, options, DEFAULT_DAMPING, ExactStep, "sbl", RelevanceRun)
+
+def _exact_step(problem: Problem) -> ExactStep:
+    unit = centre(problem.matrix, True, True).unit
+    return ExactStep(problem.matrix, unit, 1 + problem.is_complex)

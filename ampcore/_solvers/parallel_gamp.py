@@ -8,11 +8,13 @@ from typing import Any, Literal
 from .._matrix.base import Plan
 from .._matrix.centring import Centring, centre
 from .._models.base import Channel, Prior
+from .._options import Options, Start
 from .._results import Fit, Result
 from .._validation import check_flag
 from .damped_run import DampedRun
 from .damping import DEFAULT_DAMPING, AdaptiveDamping, as_damping
-from .iteration import Driver, Options, Start, Stepper, conclude
+from .iteration import Driver, Stepper
+from .outcome import conclude
 from .problem import Problem
 
 
@@ -92,7 +94,7 @@ def gamp(
         raise ValueError(f'mode must be "mmse" or "map", not {mode!r}')
     problem = Problem(A, y, prior, channel, mode == "map")
     options = Options(max_iter, tol, start, callback, workers, progress)
-    options.check(problem)
+    options.check(problem.x_shape, problem.is_complex)
     rule = as_damping(damping)
     centring = centre(problem.matrix, check_flag("remove_mean", remove_mean), rule.window is None)
     plan = problem.matrix._plan(len(problem.measurements), workers)

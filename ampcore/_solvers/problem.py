@@ -11,10 +11,12 @@ from .._matrix.adapters import as_matrix
 from .._matrix.centring import Centring
 from .._models.base import Channel, Prior
 from .._models.own import adapt_models
+from .._options import Start
 from .._validation import Array, as_measurements, check_finite
 
 # Noise is held at this many rounding errors of Ax, so that the noiseless case has a finite cost.
 _ROUNDING_ERRORS = 2.0
+_FINEST = 16  # rounding errors; no tolerance is finer
 
 
 class Problem:
@@ -38,8 +40,10 @@ class Problem:
         if prior._power() is None and not prior._kinds and not channel._fixes_scale():
             raise ValueError(f"neither the prior {prior} nor the channel {channel} limits x")
         self.measurements = channel._encode(y.reshape(m, -1).T)  # one row per signal
-        # Whether GAMP can take the shortcut in length.py.
-        self.has_loose_length = channel._sees_only_signs() and not (self.is_complex or map_mode)
+        self.x_shape = (n, *y.shape[1:])
+        self.is_thin = self.matrix._is_thin()
+        # If so, the length of x is slow to settle, and the solvers take the shortcut in length.py.
+        self.sees_only_signs = channel._sees_only_signs() and not self.is_complex
 
 
 class Signal:
@@ -72,6 +76,8 @@ class Signal:
             self.z_unit = gain * power**0.5 if power else channel._size_of_z(y) or 1.0
             self.x_power = m / n
         self.x_unit = self.z_unit / matrix_unit
+        # The least relative change in x that means anything. An offset in y uses up its digits.
+        self.resolution = problem.epsilon * max(_FINEST, 0.5 * (m / n / self.x_power) ** 0.5)
         if not all(1e-145 < unit < 1e145 for unit in (self.x_unit, self.z_unit)):
             raise ValueError(
                 "y is too large or too small: the variances would leave float64's range"
@@ -90,11 +96,6 @@ class Signal:
         if prior._unknown and prior._power() is None and not channel._fixes_scale():
             self.prior.hold_scale(prior._powers())
 
-    def noise_var(self) -> Array:
-        """Of each measurement, for a channel that adds Gaussian noise."""
-        given = self.channel.per_entry_arrays[0]
-        return given if np.ndim(given) else np.full(len(self.y), self.channel.values[0])
-
     def prior_moments(self) -> tuple[Array, Array, Array]:
         """The mean, variance and support probability of x before any measurement."""
         n, vague = self.problem.matrix.shape[1], _native.messages.VAGUE_VARIANCE
@@ -103,6 +104,11 @@ class Signal:
         # An improper prior has no variance to offer, so it takes the one that y suggests.
         var[var >= vague] = self.x_power
         return mean, var, support
+
+    def started(self, start: Start, mean: Array, var: Array) -> tuple[Array, Array]:
+        """A warm start's mean and variance, in place of those of the prior."""
+        x = start.x.astype(mean.dtype) / self.x_unit
+        return x, 1e-2 * var if start.var is None else start.var.astype(float) / self.x_unit**2
 
     def residual_norm(self, z: Array) -> float:
         channel = self.problem.channel

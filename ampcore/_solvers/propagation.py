@@ -9,56 +9,33 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
-from typing import NamedTuple, Protocol, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from .. import _native
-from .._matrix.base import PreparedMatrix
 from .._matrix.centring import Centring, centre
+from .._options import Options, Start
 from .._results import Status
 from .._validation import Array
-from .._vectors import squared_norm
+from .._vectors import real_inner
 from .damping import AdaptiveDamping
-from .iteration import Estimate, Method, Options, Run, Start, Stepper, mismatch
+from .iteration import Method, Stepper
 from .length import length_factor
+from .linear_step import LinearStep
 from .problem import Problem, Signal
+from .run import Estimate, Run, mismatch
 
-T = TypeVar("T")
-
-# A posterior variance is held between these fractions of its cavity's, so that sites are proper.
-_LEAST_SHARE, _MOST_SHARE = 1e-4, 1 - 1e-4
+_LEAST_START = 1e-4  # of the mean variance: what any entry starts with
 _PATIENCE = 6  # iterations without a smaller move, after which the step shrinks
 _LEAST_STEP = 0.2
 _RECENT = 12  # iterates whose scatter is added to the variance of a run that failed
 
 
-class Gaussian(NamedTuple):
-    mean: Array
-    var: Array
-
-
-class LinearStep(Protocol):
-    """In the solvers' units."""
-
-    first_step: float
-
-    def pool_entries(self, values: Array, power: int) -> Array:
-        """What stands in for one value per entry of x, which goes as that power of x."""
-
-    def pool_rows(self, values: Array, power: int) -> Array: ...
-
-    def cavities(self, x_site: Gaussian, z_site: Gaussian) -> tuple[Gaussian, Gaussian]: ...
-
-    def forward(self, x: Array) -> Array: ...
-
-    def log_determinant(self, x_site: Gaussian, z_site: Gaussian) -> float:
-        """Of A v A^H + w, where v and w are the sites' variances."""
-
-
-class _State(NamedTuple):
+class State(NamedTuple):
     x: Array
     var: Array
     support: Array
@@ -81,124 +58,78 @@ class PropagationRun(Run):
         signal = Signal(problem, index, centring, start and start.models)
         super().__init__(signal, options)
         self._linear, self._damping, self._solver = linear, damping, solver
-        (m, n), runner = problem.matrix.shape, _native.messages.Runner
-        self._prior = runner(signal.prior, n, signal.planes, False, None, 1)
-        self._channel = runner(signal.channel, m, signal.planes, False, signal.y_planes, 1)
-        self._live = centring.live_columns[:n]
-        self._prior.leave_out(self._live)
         self.step = max(damping.min_step, min(damping.max_step, linear.first_step))
         self._least_move, self._idle, self._variance = math.inf, 0, math.inf
         self._holds_variances, self._change = False, 0.0
         self._recent: deque[Array] = deque(maxlen=_RECENT)
-        x, var, support = signal.prior_moments()
-        self._now = self._best = self._state(x, var, support)
         self._cost = self._least_cost = math.inf
-        if start is not None:
-            x = start.x.astype(x.dtype) / signal.x_unit
-            var = 1e-2 * var if start.var is None else start.var.astype(float) / signal.x_unit**2
-        z = linear.forward(x)
-        spread = problem.matrix._moments.row_energy / (n * centring.unit**2) + 1e-30
-        if start is not None:
-            score, slope = self._channel.evaluate(z, spread * (var.mean() + 1e-30))[:2]
-            var = var + mismatch(score, slope) * m / n
-        var = np.maximum(var, _LEAST_SHARE * var.mean() + 1e-60)
-        self._x_site = Gaussian(x, linear.pool_entries(var, 2))
-        self._z_cavity = Gaussian(z, linear.pool_rows(spread * var.mean(), 2))
-        self._z_site = self._answer_rows(False)[0]
+        self._now = self._best = self._state(*signal.prior_moments())
+        self._live, messages = centring.live_columns[: len(self._now.x)], _native.messages
+        self._x = messages.PriorSites(signal.prior, self._now.x, self._live, linear.column_norms)
+        self._z = messages.ChannelSites(signal.channel, signal.y_planes, linear.row_norms)
+        self.pair = self._x, self._z
+        self._seed(start, centring.unit)
 
-    def _state(self, x: Array, var: Array, support: Array) -> _State:
-        return _State(
+    def _seed(self, start: Start | None, unit: float) -> None:
+        signal, (x, z) = self.signal, self.pair
+        mean, var = self._now[:2] if start is None else signal.started(start, *self._now[:2])
+        x.mean[:] = mean
+        z.cavity_mean[:] = self._linear.forward(x.mean)
+        spread = signal.problem.matrix._moments.row_energy / (x.size * unit**2) + 1e-30
+        typical = float(var.sum()) / x.size
+        if start is not None:
+            score, slope = z.evaluate(z.cavity_mean, spread * (typical + 1e-30))[:2]
+            extra = mismatch(score, slope) * z.size / x.size
+            var, typical = var + extra, typical + extra
+        np.maximum(var, _LEAST_START * typical + 1e-60, out=x.var)
+        np.multiply(spread, float(x.var.sum()) / x.size, out=z.cavity_var)
+        x.pool(x.var)
+        z.pool(z.cavity_var)
+        z.update(1.0, False)
+
+    def _state(self, x: Array, var: Array, support: Array) -> State:
+        return State(
             x, var, support, self.signal.prior.values.copy(), self.signal.channel.values.copy()
         )
 
-    def _answer_rows(self, learning: bool) -> tuple[Gaussian, float]:
-        """The channel's site, and how badly the cavities predicted y."""
-        p, p_var = self._z_cavity
-        channel, pool = self._channel, self._linear.pool_rows
-        score, slope, _, log = channel.evaluate(p, p_var, True)
-        cost = -float(log.sum())
-        if learning and channel.formula.learns:
-            channel.propose()
-            channel.formula.advance(1.0)
-            score, slope = channel.evaluate(p, p_var)[:2]
-        if channel.formula.adds_gaussian_noise:
-            noise = self.signal.noise_var()
-            if np.abs((pooled := pool(noise, 2)) / noise - 1).max() < 1e-9:
-                return Gaussian(self.signal.y, pooled), cost
-        gained = np.clip(pool(slope * p_var, 0), 1 - _MOST_SHARE, 1 - _LEAST_SHARE)
-        return Gaussian(p + score * p_var / gained, p_var * (1 / gained - 1)), cost
+    def diverge(self) -> None:
+        self.status = Status.DIVERGED
+        self.record(math.inf, self.step, math.inf, False)
 
-    def _answer_entries(self, cavity: Gaussian) -> tuple[Gaussian, _State]:
-        (r, r_var), prior = cavity, self._prior
-        x, var, support, _ = prior.evaluate(r, r_var)
-        if prior.formula.learns:
-            prior.propose()
-            prior.formula.advance(1.0)
-            x, var, support, _ = prior.evaluate(r, r_var)
-        if self._holds_variances:
-            share = self._x_site.var / (self._x_site.var + r_var)
-        else:
-            share = _proper(self._linear.pool_entries(var / r_var, 0), self._live)
-        share = np.clip(share, _LEAST_SHARE, _MOST_SHARE)
-        site = Gaussian(r + (x - r) / (1 - share), r_var * share / (1 - share))
-        return site, self._state(x, var, support)
-
-    def iterate(self) -> None:
-        with np.errstate(all="ignore"):
-            try:
-                x_cavity, self._z_cavity = self._linear.cavities(self._x_site, self._z_site)
-            except np.linalg.LinAlgError:
-                self.status = Status.DIVERGED
-                self.record(math.inf, self.step, math.inf, False)
-                return
-            z_site, cost = self._answer_rows(True)
-            x_site, state = self._answer_entries(x_cavity)
-            step = self.step if self.n_own else 1.0
-            self._x_site = _blend(self._x_site, x_site, step)
-            self._z_site = (
-                z_site if z_site.mean is self.signal.y else _blend(self._z_site, z_site, step)
-            )
-            if self.signal.problem.channel._sees_only_signs():
-                self._correct_length(x_cavity, x_site, z_site, state, step)
-            move = squared_norm(self._live * (state.x - self._now.x)) ** 0.5 / self.step
-            norm, variance = (
-                squared_norm(self._live * state.x),
-                float((self._live * state.var).sum()),
-            )
+    def answer(self) -> None:
+        """The rest of an iteration, once the linear step has written the cavities."""
+        x, z, step = self._x, self._z, self.step if self.n_own else 1.0
+        z.update(step, True)
+        x.update(step, self._holds_variances)
+        if self.signal.problem.sees_only_signs:
+            self._correct_length(step)
+        cost, move, variance = z.cost, x.change**0.5 / self.step, x.variance
         if not math.isfinite(cost + move + variance):
-            self.status = Status.DIVERGED
-            self.record(math.inf, step, math.inf, False)
+            self.diverge()
             return
-        self._now = state
+        self._now, self._cost = self._state(x.answer, x.answer_var, x.support), cost
         if self.n_own % (1 + self.n_own // _RECENT) == 0:  # spread over the later part of the run
-            self._recent.append(state.x)
+            self._recent.append(x.answer)
         if cost < self._least_cost:
-            self._best, self._least_cost = state, cost
-        self._cost = cost
-        power = (norm or self.signal.x_power) + variance
+            self._best, self._least_cost = self._now, cost
+        power = (x.norm or self.signal.x_power) + variance
         change = max(move / power**0.5, min(abs(variance - self._variance) / power, 1.0))
         # One small change may be only the turning point of an oscillation.
         envelope = max(change, self._change * (1 - step / 2 if self._holds_variances else 0.5))
-        if self.has_converged(envelope, norm, variance, self._variance, step):
+        if self.has_converged(envelope, x.norm, variance, self._variance, step):
             self.status = Status.CONVERGED
         self._variance, self._change = variance, envelope if self._holds_variances else change
         self._adapt(move)
         self.record(cost, step, change, True)
 
-    def _correct_length(
-        self, x_cavity: Gaussian, x_site: Gaussian, z_site: Gaussian, state: _State, step: float
-    ) -> None:
-        """See `length`. From the sites, the slope ends at zero even if they are clipped."""
-        (r, r_var), (p, p_var) = x_cavity, self._z_cavity
-        (x, x_var), (z, z_var) = _product(x_cavity, x_site), _product(self._z_cavity, z_site)
-        slope = (self._live * (x_var - (x.conj() * (r - x)).real) / r_var).sum()
-        slope += ((z_var - (z.conj() * (p - z)).real) / p_var - 1).sum()
+    def _correct_length(self, step: float) -> None:
+        x, z = self.pair
         noise = self.signal.problem.channel._noise_var(self.signal.channel.values)
-        noisy_rows = (noise / (p_var + z_site.var) * np.ones(len(p))).sum()
-        factor = length_factor(step * slope, (self._live * state.support).sum(), noisy_rows)
-        self._x_site, self._z_site = (
-            Gaussian(factor * mean, factor**2 * var) for mean, var in (self._x_site, self._z_site)
-        )
+        noisy_rows = noise and noise * float((1 / (z.cavity_var + z.var)).sum())
+        slope = x.length_slope() + z.length_slope()
+        factor = length_factor(step * slope, real_inner(self._live, x.support), noisy_rows)
+        x.rescale(factor)
+        z.rescale(factor)
 
     def _adapt(self, move: float) -> None:
         damping = self._damping
@@ -217,15 +148,17 @@ class PropagationRun(Run):
 
     def log_evidence(self) -> float:
         """EP's estimate of ln p(y) under Gaussian noise, without the terms in pi."""
-        x_site, z_site, half = self._x_site, self._z_site, self.signal.planes / 2
-        (r, r_var), (p, p_var) = self._linear.cavities(x_site, z_site)
-        misfit = z_site.mean - self._linear.forward(x_site.mean)
-        score = (z_site.mean - p) / (p_var + z_site.var)
-        joint = self._linear.log_determinant(x_site, z_site) + (misfit.conj() * score).real.sum()
+        (x, z), half = self.pair, self.signal.planes / 2
+        if not self._linear.exchange([self.pair])[0]:
+            return -math.inf
+        misfit = z.mean - self._linear.forward(x.mean)
+        score = (z.mean - z.cavity_mean) / (z.cavity_var + z.var)
+        joint = self._linear.log_determinant(self.pair) + real_inner(misfit, score)
         # Each site's own partition function is replaced by the prior's.
-        sites = np.log1p(x_site.var / r_var) + np.abs(r - x_site.mean) ** 2 / (r_var + x_site.var)
-        exact = self._prior.evaluate(r, r_var, True)[3]
-        return float((self._live * (exact + half * sites)).sum() - half * joint)
+        r, r_var = x.cavity_mean, x.cavity_var
+        sites = np.log1p(x.var / r_var) + np.abs(r - x.mean) ** 2 / (r_var + x.var)
+        exact = x.evaluate(r, r_var, True)[3]
+        return real_inner(self._live, exact + half * sites) - half * joint
 
     def estimate(self) -> Estimate:
         signal, state = self.signal, self._now
@@ -249,50 +182,28 @@ def propagation(
     problem: Problem,
     options: Options,
     damping: AdaptiveDamping,
-    kind: Callable[[PreparedMatrix, float], LinearStep],
+    new_step: Callable[[], LinearStep],
     solver: str,
     run: type[PropagationRun] = PropagationRun,
 ) -> Method:
-    """`kind` makes the linear step, which is put off until a signal needs it."""
+    """`new_step` is put off until a signal needs it."""
 
-    def begin(indices: Sequence[int], starts: Sequence[Start | None]) -> list[PropagationRun]:
-        centring = centre(problem.matrix, True, True)
-        linear = linear_step(problem.matrix, kind)
-        return [
-            run(problem, index, start, options, damping, centring, linear, solver)
-            for index, start in zip(indices, starts, strict=True)
-        ]
+    @contextmanager
+    def method() -> Iterator[Stepper[PropagationRun]]:
+        centring, linear = centre(problem.matrix, True, True), new_step()
+        new_run = partial(
+            run, problem, options=options, damping=damping, centring=centring, linear=linear
+        )
 
-    def iterate(runs: list[PropagationRun]) -> None:
-        for each in runs:
-            each.iterate()
+        def begin(indices: Sequence[int], starts: Sequence[Start | None]) -> list[PropagationRun]:
+            return [new_run(*each, solver=solver) for each in zip(indices, starts, strict=True)]
 
-    return lambda: nullcontext(Stepper(begin, iterate))
+        def iterate(runs: list[PropagationRun]) -> None:
+            with np.errstate(all="ignore"):
+                worked = linear.exchange([each.pair for each in runs])
+                for each, has_cavities in zip(runs, worked, strict=True):
+                    each.answer() if has_cavities else each.diverge()
 
+        yield Stepper(begin, iterate)
 
-def linear_step(matrix: PreparedMatrix, kind: Callable[[PreparedMatrix, float], T]) -> T:
-    return matrix._derived(kind, lambda: kind(matrix, centre(matrix, True, True).unit))
-
-
-def _blend(old: Gaussian, new: Gaussian, step: float) -> Gaussian:
-    """Mix the densities' logarithms."""
-    kept, taken = (1 - step) / old.var, step / new.var
-    return Gaussian((kept * old.mean + taken * new.mean) / (kept + taken), 1 / (kept + taken))
-
-
-def _product(first: Gaussian, second: Gaussian) -> Gaussian:
-    share = first.var / (first.var + second.var)
-    return Gaussian(first.mean + share * (second.mean - first.mean), share * second.var)
-
-
-def _proper(shares: Array, live: Array) -> Array:
-    """Shares of at most one, with the same sum.
-
-    An entry in doubt between two modes has a share above one, which no proper site gives. The sum
-    counts the measurements that x uses up, so to cut it would let noise pass for signal.
-    """
-    if shares.max() <= 1:
-        return shares
-    kept = np.minimum(shares, 1 / np.maximum(shares, 1))
-    excess, room = (live * (shares - kept)).sum(), (live * (1 - kept)).sum()
-    return kept + (1 - kept) * (excess / room if excess < room else 1.0)
+    return method

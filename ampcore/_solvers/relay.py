@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
-from .iteration import Estimate, Method, Run, Start, Stepper
+from .._options import Start
+from .iteration import Method, Stepper
+from .run import Estimate, Run
 
 
 class Handover(NamedTuple):

@@ -9,9 +9,11 @@ import math
 import numpy as np
 
 from .._matrix.base import PreparedMatrix
+from .._options import Start
 from .._results import Status
-from .iteration import Estimate
-from .propagation import Gaussian, PropagationRun
+from .._vectors import norm
+from .propagation import PropagationRun
+from .run import Estimate
 
 _ALIKE = 0.85  # the cosine between a typical column and its nearest
 _SAMPLES = 32
@@ -36,43 +38,40 @@ def is_coherent(matrix: PreparedMatrix) -> bool:
 class RelevanceRun(PropagationRun):
     """The prior only reads the cavities, for `support_prob`."""
 
+    def _seed(self, start: Start | None, unit: float) -> None:
+        super()._seed(start, unit)
+        self._x.mean[:] = 0
+        if self.signal.channel.learns:
+            self._z.var[:] *= _FIRST_NOISE
+
     def estimate(self) -> Estimate:
         """Its own variances ignore the other supports, so `var` is the error if x were dense."""
-        signal, estimate = self.signal, super().estimate()
-        site = Gaussian(np.zeros_like(self._now.x), np.full(len(estimate.x), signal.x_power))
-        r, r_var = self._linear.cavities(site, self._z_site)[0]
-        share = site.var / (site.var + r_var)
-        var = share * r_var + np.abs(share * r - self._now.x) ** 2
+        signal, sites, estimate = self.signal, self._x, super().estimate()
+        own = sites.var.copy()
+        sites.var[:] = signal.x_power
+        self._linear.exchange([self.pair])
+        sites.var[:] = own
+        share = signal.x_power / (signal.x_power + sites.cavity_var)
+        var = share * sites.cavity_var + np.abs(share * sites.cavity_mean - self._now.x) ** 2
         return estimate._replace(var=var * signal.x_unit**2)
 
-    def iterate(self) -> None:
-        variances = self._x_site.var
-        self._x_site = Gaussian(np.zeros_like(self._x_site.mean), variances)
-        channel = self.signal.channel
-        if channel.learns and not self.n_own:
-            self._z_site = self._z_site._replace(var=_FIRST_NOISE * self._z_site.var)
-        cavity, (p, p_var) = self._linear.cavities(self._x_site, self._z_site)
-        noise = self._z_site.var
-        slopes = 1 / (p_var + noise)
-        errors = np.abs(self.signal.y - p) ** 2 * slopes
-        self._cost = self.signal.planes / 2 * float((errors + np.log(1 / slopes)).sum())
-        if channel.learns:
+    def answer(self) -> None:
+        signal, sites, noise = self.signal, self._x, self._z.var
+        slopes = 1 / (self._z.cavity_var + noise)
+        errors = np.abs(signal.y - self._z.cavity_mean) ** 2 * slopes
+        self._cost = signal.planes / 2 * float((errors + np.log(1 / slopes)).sum())
+        if signal.channel.learns:
             ratio = math.sqrt((errors * slopes).sum() / slopes.sum())
-            noise = np.maximum(noise * ratio, self.signal.noise_floor)
-            channel.values[0] = noise.mean()
-        total = variances + cavity.var
-        x = cavity.mean * variances / total
-        state = self._answer_entries(cavity)[1]._replace(x=x)
+            np.maximum(noise * ratio, signal.noise_floor, out=noise)
+            signal.channel.values[0] = noise.mean()
+        r, r_var, total = sites.cavity_mean, sites.cavity_var, sites.var + sites.cavity_var
+        x = r * sites.var / total
+        sites.update(0.0, False)
         # The majorisation step of Wipf and Nagarajan.
-        variances = np.maximum(variances * np.abs(cavity.mean) / total**0.5, 1e-12 * cavity.var)
-        self._x_site, self._z_site = (
-            Gaussian(self._x_site.mean, variances),
-            self._z_site._replace(var=noise),
-        )
+        np.maximum(sites.var * np.abs(r) / total**0.5, 1e-12 * r_var, out=sites.var)
         # Entries trade places with their neighbours long after Ax has settled.
-        moved = float(np.square(np.abs(self._linear.forward(x - self._now.x))).sum())
-        change = math.sqrt(moved / float(noise.sum()))
-        self._now = self._best = state
+        change = norm(self._linear.forward(x - self._now.x)) / math.sqrt(noise.sum())
+        self._now = self._best = self._state(x, sites.answer_var, sites.support)
         if change < _TOLERANCE and self.options.tol != 0:
             self.status = Status.CONVERGED
         self.record(self._cost, 1.0, change, True)

@@ -14,11 +14,13 @@ from .._matrix.base import Plan, PreparedMatrix
 from .._matrix.centring import Centring, centre
 from .._memory import require_memory
 from .._models.base import Channel, Prior, Seed
+from .._options import Options, Start
 from .._results import Fit, Result, Status
 from .._validation import Array, check_flag
 from .damped_run import DampedRun
 from .damping import DEFAULT_DAMPING, AdaptiveDamping, as_damping
-from .iteration import Driver, Method, Options, Start, Stepper, conclude
+from .iteration import Driver, Method, Stepper
+from .outcome import conclude
 from .parallel_gamp import advice, parallel_updates
 from .problem import Problem
 from .relay import Handover, Relay, relay
@@ -81,7 +83,7 @@ def swamp(
     """
     problem = Problem(A, y, prior, channel)
     options = Options(max_iter, tol, start, callback, workers, progress)
-    options.check(problem)
+    options.check(problem.x_shape, problem.is_complex)
     rule, matrix = as_damping(damping), problem.matrix
     centring = centre(matrix, check_flag("remove_mean", remove_mean), rule.window is None)
     try:

@@ -26,9 +26,23 @@ cdef inline void* data(cnp.ndarray array) noexcept:
     return cnp.PyArray_DATA(array)
 
 
+cdef inline double* reals(cnp.ndarray array) noexcept nogil:
+    return <double*> array.data
+
+
+cdef inline cnp.ndarray blank(cnp.npy_intp size, int planes):
+    """A float64 array, or with two planes a complex128 one."""
+    return cnp.PyArray_EMPTY(1, &size, cnp.NPY_CDOUBLE if planes == 2 else cnp.NPY_DOUBLE, 0)
+
+
+cdef inline cnp.ndarray zeros(cnp.npy_intp size, int planes):
+    return cnp.PyArray_ZEROS(1, &size, cnp.NPY_CDOUBLE if planes == 2 else cnp.NPY_DOUBLE, 0)
+
+
 cdef cnp.ndarray aligned_bytes(Py_ssize_t size):
     """Uninitialised memory that starts on a cache line."""
-    cdef cnp.ndarray memory = np.empty(size + CACHE_LINE, np.uint8)
+    cdef cnp.npy_intp padded = size + CACHE_LINE
+    cdef cnp.ndarray memory = cnp.PyArray_EMPTY(1, &padded, cnp.NPY_UINT8, 0)
     cdef Py_ssize_t skip = -<size_t> data(memory) % CACHE_LINE
     return memory[skip:skip + size]
 

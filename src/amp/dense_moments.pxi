@@ -33,8 +33,8 @@ def line_moments(cnp.ndarray lines, cnp.ndarray along, cnp.ndarray across):
     cdef bint single = cnp.PyArray_ITEMSIZE(lines) == (1 + is_complex) * sizeof(float)
     cdef const float* narrow = <float*> data(lines)
     cdef const double* wide = <double*> data(lines)
-    cdef double* sums = <double*> data(along)
-    cdef double* totals = <double*> data(across)
+    cdef double* sums = reals(along)
+    cdef double* totals = reals(across)
     with nogil:
         for k in range(count):
             if single:

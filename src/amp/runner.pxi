@@ -29,19 +29,19 @@ cdef class Runner:
         cdef int k
         self.formula, self.size, self.planes, self.map_mode = formula, size, planes, map_mode
         self.observed = y
-        self.y = NULL if y is None else <double*> data(y)
+        self.y = NULL if y is None else reals(y)
         self.n_workers = workers
         self.worker_memory = aligned_bytes(workers * round_up(sizeof(Worker), CACHE_LINE))
         self.workers = <char*> data(self.worker_memory)
         self.sums = np.zeros((workers, formula.n_groups * (formula.n_statistics + 1)))
         for k in range(workers):
-            self.worker(k).sums = <double*> data(self.sums) + k * self.sums.shape[1]
+            self.worker(k).sums = reals(self.sums) + k * self.sums.shape[1]
             clear_block(&self.worker(k).block, planes)
         self.clear_tallies()
 
     def leave_out(self, cnp.ndarray live):
         """Learn nothing from the entries where the contiguous float64 array `live` is 0."""
-        self.live_array, self.live = live, <double*> data(live)
+        self.live_array, self.live = live, reals(live)
 
     cdef inline Worker* worker(self, Py_ssize_t k) noexcept nogil:
         return <Worker*> (self.workers + k * round_up(sizeof(Worker), CACHE_LINE))
@@ -122,38 +122,47 @@ cdef class Runner:
         cdef cnp.ndarray variances = np.ascontiguousarray(var, np.float64)
         if means.size != self.size or variances.size not in (1, self.size):
             raise ValueError("mean and var must have one value per entry")
-        cdef cnp.ndarray out_mean = np.empty(self.size, dtype)
-        cdef cnp.ndarray rest = np.empty((2 + scoring, self.size))
-        cdef const double* source = <double*> data(means)
-        cdef const double* spread = <double*> data(variances)
-        cdef double* target = <double*> data(out_mean)
-        cdef double* rows = <double*> data(rest)
+        cdef cnp.ndarray out_mean = blank(self.size, self.planes), out_var = blank(self.size, 1)
+        cdef cnp.ndarray support = blank(self.size, 1)
+        cdef cnp.ndarray log = blank(self.size, 1) if scoring else None
         cdef bint shared = variances.size == 1
+        with nogil:
+            self.evaluate_into(
+                reals(means), reals(variances), shared, reals(out_mean), reals(out_var),
+                reals(support), reals(log) if scoring else NULL,
+            )
+        return out_mean, out_var, support, log
+
+    cdef int evaluate_into(
+        self, const double* mean, const double* var, bint shared, double* out_mean,
+        double* out_var, double* support, double* log_partition,
+    ) except -1 nogil:
+        """Complex means are interleaved. The last two may be NULL."""
         cdef Worker* worker = self.worker(0)
         cdef Block* block = &worker.block
-        cdef Py_ssize_t i, start = 0, count, size = self.size
-        with nogil:
-            self.clear_tallies()
-            while start < size:
-                block.count = count = min(<Py_ssize_t> BLOCK, size - start)
+        cdef Py_ssize_t i, start = 0, count
+        self.clear_tallies()
+        while start < self.size:
+            block.count = count = min(<Py_ssize_t> BLOCK, self.size - start)
+            for i in range(count):
+                block.var[i] = max(var[0] if shared else var[start + i], TINY)
+            if self.planes == 1:
+                copy(block.mean[0], mean + start, count)
+            else:
                 for i in range(count):
-                    block.var[i] = max(spread[0] if shared else spread[start + i], TINY)
-                if self.planes == 1:
-                    copy(block.mean[0], source + start, count)
-                else:
-                    for i in range(count):
-                        block.mean[0][i] = source[2 * (start + i)]
-                        block.mean[1][i] = source[2 * (start + i) + 1]
-                self.run(worker, start, scoring)
-                if self.planes == 1:
-                    copy(target + start, block.out_mean[0], count)
-                else:
-                    for i in range(count):
-                        target[2 * (start + i)] = block.out_mean[0][i]
-                        target[2 * (start + i) + 1] = block.out_mean[1][i]
-                copy(rows + start, block.out_var, count)
-                copy(rows + size + start, block.support, count)
-                if scoring:
-                    copy(rows + 2 * size + start, block.log_partition, count)
-                start += count
-        return out_mean, rest[0], rest[1], rest[2] if scoring else None
+                    block.mean[0][i] = mean[2 * (start + i)]
+                    block.mean[1][i] = mean[2 * (start + i) + 1]
+            self.run(worker, start, log_partition != NULL)
+            if self.planes == 1:
+                copy(out_mean + start, block.out_mean[0], count)
+            else:
+                for i in range(count):
+                    out_mean[2 * (start + i)] = block.out_mean[0][i]
+                    out_mean[2 * (start + i) + 1] = block.out_mean[1][i]
+            copy(out_var + start, block.out_var, count)
+            if support != NULL:
+                copy(support + start, block.support, count)
+            if log_partition != NULL:
+                copy(log_partition + start, block.log_partition, count)
+            start += count
+        return 0

@@ -47,12 +47,12 @@ cdef class Side(Runner):
             self.corner = corner
         self.leave_out(live)
         self.link_array = link
-        self.link = NULL if link is None else <double*> data(link)
+        self.link = NULL if link is None else reals(link)
         self.stride = round_up(self.size + self.extras, CACHE_LINE // sizeof(double))
         memory = aligned_zeros(2 * FIELDS * (planes + 1) * self.stride * sizeof(double))
         snapshots = memory.view(np.float64).reshape(2, FIELDS, planes + 1, self.stride)
         self.now, self.trial = snapshots[0], snapshots[1]
-        self.now_data, self.trial_data = <double*> data(self.now), <double*> data(self.trial)
+        self.now_data, self.trial_data = reals(self.now), reals(self.trial)
 
     cdef inline double* old(self, Field field, Py_ssize_t row) noexcept nogil:
         return self.now_data + (field * (self.planes + 1) + row) * self.stride

@@ -1,4 +1,4 @@
-from scipy.linalg.cython_blas cimport cherk, dsyrk, ssyrk, zherk
+from blas cimport add_gram
 
 from ampcore._memory import copy_of
 
@@ -163,24 +163,10 @@ cdef class DenseDictionary(Dictionary):
             raise ValueError("BLAS takes fewer than 2^31 rows")
         cdef cnp.ndarray upper = empty(self.n * self.n, cnp.PyArray_TYPE(self.by_column))
         cdef bint by_columns = self.has_column_lines(self.by_column)
-        cdef char form = (b"C" if self.is_complex else b"T")[0] if by_columns else b"N"
-        cdef int m = self.m, n = self.n, lead = m if by_columns else n
-        cdef real one = 1, zero = 0
-        cdef void* a = self.by_column.data
-        cdef void* c = upper.data
+        cdef char kind = ord(self.by_column.dtype.char)
         with nogil:
-            if sizeof(real) == sizeof(float) and self.is_complex:
-                cherk("U", &form, &n, &m, <float*> &one, <float complex*> a, &lead, <float*> &zero,
-                      <float complex*> c, &n)
-            elif sizeof(real) == sizeof(float):
-                ssyrk("U", &form, &n, &m, <float*> &one, <float*> a, &lead, <float*> &zero,
-                      <float*> c, &n)
-            elif self.is_complex:
-                zherk("U", &form, &n, &m, <double*> &one, <double complex*> a, &lead,
-                      <double*> &zero, <double complex*> c, &n)
-            else:
-                dsyrk("U", &form, &n, &m, <double*> &one, <double*> a, &lead, <double*> &zero,
-                      <double*> c, &n)
+            add_gram(kind, b"U", by_columns, self.n, self.m, self.by_column.data,
+                     self.m if by_columns else self.n, 0, upper.data)
         return upper
 
     cdef int unfold(self, const real* upper, bint by_columns) except -1 nogil:
