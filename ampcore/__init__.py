@@ -14,7 +14,7 @@ _HOMES = {
     "Status": "_results",
     "ep": "_solvers.decomposed",
     "gamp": "_solvers.parallel_gamp",
-    "irls": "_pursuits.reweighted",
+    "irls": "_pursuits.least_norm",
     "ls_omp": "_pursuits.greedy",
     "mp": "_pursuits.greedy",
     "omp": "_pursuits.greedy",

@@ -6,7 +6,7 @@ from ._matrix.adapters import prepare
 from ._matrix.base import PreparedMatrix
 from ._pursuits.codes import Codes
 from ._pursuits.greedy import ls_omp, mp, omp, thresholding, weak_mp
-from ._pursuits.reweighted import irls
+from ._pursuits.least_norm import irls
 from ._recover import recover
 from ._results import ConvergenceWarning, Fit, History, Status
 from ._solvers.damping import AdaptiveDamping

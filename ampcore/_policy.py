@@ -54,7 +54,6 @@ class Escalation:
         run, stronger = relay.run, self.order[len(self._finished) + 1 :]
         if relay.method == "wary":
             return None
-        is_out_of_time = len(relay.records) >= relay.options.max_iter
         if run.status is None and not self._has_stalled(relay.method, run, bool(stronger)):
             return None
         if (
@@ -65,6 +64,7 @@ class Escalation:
             return None
         if relay.options.tol == 0 and run.status is not Status.DIVERGED:
             return None
+        is_out_of_time = len(relay.records) >= relay.options.max_iter
         run.status = run.status or Status.MAX_ITER
         self._finished.append(run)
         if relay.method == "ep" and self._suits_sbl(run):
@@ -109,20 +109,19 @@ class Escalation:
         if not (self._may_doubt and type(run) is PropagationRun):
             return False
         if run not in self._doubts:
-            estimate = run.estimate()
-            signal, (m, n) = run.signal, run.signal.problem.matrix.shape
+            sums, (m, n) = run.summary(), run.signal.problem.matrix.shape
             # With fewer rows than columns, "only noise" is a claim about x too.
-            claimed = (abs(estimate.x) ** 2).sum() + (m < n) * n * signal.x_power * signal.x_unit**2
-            is_confident = estimate.var.sum() < _CONFIDENT * claimed
-            is_sparse = estimate.support_prob.sum() < 0.9 * len(estimate.x)
+            claimed = sums.norm + (m < n) * n * run.signal.x_power
+            is_confident = sums.variance < _CONFIDENT * claimed
+            is_sparse = sums.non_zeros < 0.9 * n
             self._doubts[run] = is_confident and is_sparse and _evidence_over_dense(run) < _OVERFIT
         return self._doubts[run]
 
 
 def _is_sharp(run: Run) -> bool:
-    estimate, (m, n) = run.estimate(), run.signal.problem.matrix.shape
-    is_crowded = m <= n and estimate.support_prob.sum() > _CROWDED * m
-    return estimate.var.sum() <= _SHARP * (abs(estimate.x) ** 2).sum() and not is_crowded
+    sums, (m, n) = run.summary(), run.signal.problem.matrix.shape
+    is_crowded = m <= n and sums.non_zeros > _CROWDED * m
+    return sums.variance <= _SHARP * sums.norm and not is_crowded
 
 
 def _evidence_over_dense(run: PropagationRun) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ._matrix.adapters import as_matrix
 from ._matrix.base import in_step
-from ._matrix.centring import centre
+from ._matrix.centring import centre, untangle
 from ._models.base import Channel, Prior
 from ._options import Options
 from ._policy import Escalation
@@ -89,7 +89,7 @@ def recover(
     first = Escalation(problem).order[0]
     count = len(problem.measurements)
     plan = matrix._plan(count, workers) if first == "gamp" else in_step(matrix.shape)
-    centring = centre(matrix, True, True)
+    centring = untangle(centre(matrix, True, True))
     methods: dict[str, Method] = {
         "gamp": partial(parallel_updates, problem, options, DEFAULT_DAMPING, centring, plan),
         "vamp": vamp_method(problem, options, DEFAULT_DAMPING),

@@ -2,15 +2,14 @@
 
 import numpy as np
 
+from . import _native
 from ._validation import Array
 
 
 def real_inner(left: Array, right: Array) -> float:
     """Re(left^H right), summed in double precision."""
     # Not a BLAS dot product, which would wake BLAS's threads to compete with ours.
-    is_complex = "c" in (left.dtype.kind, right.dtype.kind)
-    planes = (np.ascontiguousarray(v, "D" if is_complex else "d").view("d") for v in (left, right))
-    return float(np.einsum("i,i", *planes))
+    return _native.messages.real_inner(left, right)
 
 
 def squared_norm(vector: Array) -> float:
@@ -29,3 +28,8 @@ def as_planes(vector: Array, planes: int) -> Array:
 def from_planes(planes: Array) -> Array:
     """Its first axis holds the real part, and then the imaginary one if there is one."""
     return planes[0] if len(planes) == 1 else planes[0] + 1j * planes[1]
+
+
+def link_planes(link: Array, planes: int) -> Array:
+    """The two lines of a border as a side takes them, in shape (2, planes, size)."""
+    return np.ascontiguousarray(as_planes(link, planes).swapaxes(0, 1))

@@ -46,3 +46,8 @@ static inline double sum_doubles(vdouble v) {
 
 #define splat_float(x) ((float)(x) - (vfloat){0})
 #define splat_double(x) ((double)(x) - (vdouble){0})
+
+typedef double vpair __attribute__((vector_size(16), aligned(8), may_alias));
+#define make_pair(first, second) ((vpair){first, second})
+#define first_of(v) ((v)[0])
+#define second_of(v) ((v)[1])

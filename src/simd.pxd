@@ -10,6 +10,10 @@ cdef extern from "simd.h" nogil:
     double sum_doubles(vdouble values)
     vfloat splat_float(double value)
     vdouble splat_double(double value)
+    ctypedef double vpair
+    vpair pair "make_pair"(double first, double second)
+    double first_of(vpair values)
+    double second_of(vpair values)
     void prefetch "__builtin_prefetch"(const void* address, int write, int locality)
 
 cdef enum:
@@ -32,6 +36,10 @@ cdef inline void splat(vector* target, double value) noexcept nogil:
         target[0] = splat_float(value)
     else:
         target[0] = splat_double(value)
+
+
+cdef inline vpair with_square(double value) noexcept nogil:
+    return pair(value, value * value)
 
 
 cdef inline Py_ssize_t round_up(Py_ssize_t value, Py_ssize_t multiple) noexcept nogil:

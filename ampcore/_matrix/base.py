@@ -72,6 +72,9 @@ class PreparedMatrix(ABC):
         The type that the solvers compute in.
     """
 
+    _is_sparse = False
+    _is_local = True  # or else its entries are on other machines
+
     def __init__(self, shape: tuple[int, int], dtype: np.dtype[Any]) -> None:
         if 0 in shape:
             raise ValueError(f"A must have at least one row and one column, not shape {shape}")
@@ -111,8 +114,13 @@ class PreparedMatrix(ABC):
         """The entries, which the caller must not change."""
 
     @abstractmethod
-    def _dictionary(self, kernels: Any, planes: int, atoms: int) -> Dictionary:
-        """The columns as the module `kernels` reads them, for a call that may choose `atoms`."""
+    def _dictionary(
+        self, kernels: Any, planes: int, atoms: int, exact_norms: bool = True
+    ) -> Dictionary:
+        """The columns as the module `kernels` reads them, for a call that may choose `atoms`.
+
+        Without `exact_norms`, those of the columns that have not been chosen may be estimates.
+        """
 
     def _work(self) -> int:
         """The multiplications in one product, had the matrix been dense."""
@@ -125,9 +133,9 @@ class PreparedMatrix(ABC):
     def _ep_bytes(self) -> float:
         return 1.5 * PreparedMatrix._vamp_bytes(self) if self._is_explicit() else math.inf
 
-    def _sparse_columns(self, unit: float) -> SparseColumns | None:
-        """The non-zeros, divided by `unit`, if the matrix is held that way."""
-        return None
+    def _sparse_columns(self, unit: float) -> SparseColumns:
+        """The non-zeros, divided by `unit`. Ask only if `_is_sparse`."""
+        raise NotImplementedError
 
     def _is_thin(self) -> bool:
         """Whether nearly all entries are known to be zero."""
@@ -192,6 +200,11 @@ def by_planes(product: Callable[[Array], Array], vector: Array, dtype: np.dtype[
     if vector.dtype.kind == "c" and dtype.kind != "c":
         return product(vector.real.astype(dtype)) + 1j * product(vector.imag.astype(dtype))
     return product(vector.astype(dtype, copy=False))
+
+
+def kernel_type(kernels: Any, dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """`dtype` at the precision of the module `kernels`."""
+    return np.promote_types(kernels.REAL, np.complex64) if dtype.kind == "c" else kernels.REAL
 
 
 def check_entry_size(size: float, dtype: np.dtype[Any]) -> None:

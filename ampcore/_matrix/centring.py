@@ -9,9 +9,12 @@ A = C + gamma 1^T + 1 c^H, where every row and column of C sums to zero. Two mor
 
 The factors b give the border the same mean square entry as C. Zero rows and columns of A are left
 out of all this, as if they had been deleted.
+
+With a large mean the two extra columns are nearly parallel, which can make the iteration circle.
+`untangle` writes the same rank-two part by its singular vectors. Its fixed points differ slightly.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,6 +28,7 @@ _NEGLIGIBLE = 1e-14
 _OUTSTANDING = 1.0
 # Centring harms a line when it adds this many times the energy that the line had.
 _SWAMPED = 0.5
+_PARALLEL = 0.7  # a cosine
 _MANY_ROWS, _FEW_COLUMNS = 50, 0.1
 
 
@@ -40,14 +44,9 @@ class Centring:
     border_columns: Array | None = None  # (2, m), in the solvers' units like the next two
     border_rows: Array | None = None  # (2, n)
     corner: tuple[float, ...] = ()
-
-    def carried(self) -> Array:
-        """The two rows whose products with x the extra unknowns stand for."""
-        assert self.border_rows is not None
-        root_m = (self.live_rows.sum() - 2) ** 0.5
-        return np.array(
-            [self.border_rows[0] / -self.corner[0], self.column_offsets * root_m / self.unit]
-        )
+    carried: Array | None = None  # the two rows whose products with x the extra unknowns stand for
+    is_tangled: bool = False  # the extra columns are nearly parallel
+    is_untangled: bool = False  # `untangle` made this one
 
 
 def centre(matrix: PreparedMatrix, remove_mean: bool, unless_harmful: bool = False) -> Centring:
@@ -102,6 +101,32 @@ def _centre(moments: Moments, remove_mean: bool, unless_harmful: bool, is_thin: 
         np.array([b12 / unit * gamma, b13 * live_rows]),
         np.array([b21 * live_columns, b31 / unit * c_row]),
         (-b21 * b12, -b31 * b13),
+        np.array([live_columns / b12, c_row / (b13 * unit)]),
+        not is_untied and abs(gamma.sum()) > _PARALLEL * (m * gamma_energy) ** 0.5,
+    )
+
+
+def untangle(centring: Centring) -> Centring:
+    """The same C, with orthogonal extra columns and orthogonal extra rows."""
+    if not centring.is_tangled:
+        return centring
+    live_rows, live_columns = centring.live_rows[:-2], centring.live_columns[:-2]
+    left, left_factor = np.linalg.qr(np.column_stack([centring.row_offsets, live_rows]))
+    right, right_factor = np.linalg.qr(np.column_stack([live_columns, centring.column_offsets]))
+    turn, gains, turn_back = np.linalg.svd(left_factor @ right_factor.T / centring.unit)
+    # As with b12, a gain above one goes into the unknown, and a smaller one into its column.
+    excess = np.maximum(gains, 1)[:, None]
+    b = (live_columns.sum() / live_rows.sum() / (1 + excess**-2)) ** 0.5
+    columns = np.einsum("ik,kj->ji", left, turn, order="C") * live_rows
+    rows = np.einsum("jk,ik->ji", turn_back, right, order="C") * live_columns
+    return replace(
+        centring,
+        border_columns=gains[:, None] / excess * columns,
+        border_rows=b * rows,
+        corner=tuple((-b / excess).ravel().tolist()),
+        carried=excess * rows,
+        is_tangled=False,
+        is_untangled=True,
     )
 
 

@@ -22,6 +22,7 @@ from .base import (
     by_planes,
     check_entry_size,
     in_step,
+    kernel_type,
     separate_passes,
 )
 from .centring import Centring
@@ -68,17 +69,21 @@ class DenseMatrix(PreparedMatrix):
     def _dense(self) -> Array:
         return self._array
 
-    def _dictionary(self, kernels: Any, planes: int, atoms: int) -> Dictionary:
+    def _dictionary(
+        self, kernels: Any, planes: int, atoms: int, exact_norms: bool = True
+    ) -> Dictionary:
         key = kernels, planes
         # Atoms are counted over all calls. Each costs a Gram column, until all have been computed.
         dictionary, wanted = self._cache.get(key) or (None, 0)
         if dictionary is None:
-            dictionary = kernels.DenseDictionary(self._array, planes)
+            array, dtype = self._array, kernel_type(kernels, self.dtype)
+            array = array if array.dtype == dtype else copy_of(array, dtype)
+            dictionary = kernels.DenseDictionary(array, planes)
             if not dictionary.in_range:
                 self._moments  # noqa: B018 - says what is wrong, unless A is zero
         n = self.shape[1]
         if wanted < _GRAM_ATOMS + n // 2 <= wanted + atoms:
-            m, entry = self.shape[0], self._array.real.itemsize * planes
+            m, entry = self.shape[0], kernels.REAL.itemsize * planes
             if n * n * entry <= _GRAM_BYTES and n <= _GRAM_ASPECT * m:
                 dictionary = dictionary.with_gram()
         self._cache[key] = dictionary, wanted + atoms

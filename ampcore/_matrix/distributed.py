@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 
 class DaskMatrix(PreparedMatrix):
+    _is_local = False
+
     def __init__(self, array: Any) -> None:
         if array.ndim != 2 or np.isnan(array.shape).any():
             raise ValueError(f"A must be a 2-D matrix of known size, not of shape {array.shape}")
@@ -91,7 +93,9 @@ class DaskMatrix(PreparedMatrix):
             "use recover, gamp or vamp, or pass A.compute()"
         )
 
-    def _dictionary(self, kernels: Any, planes: int, atoms: int) -> Dictionary:
+    def _dictionary(
+        self, kernels: Any, planes: int, atoms: int, exact_norms: bool = True
+    ) -> Dictionary:
         self._require_columns("a greedy pursuit")
 
     def _passes(

@@ -186,10 +186,16 @@ class OperatorMatrix(PreparedMatrix):
             return np.array([norm(self._line(index)) for index in range(n)])
         return np.sqrt(sum(np.square(np.abs(self._line(i, True)), dtype=float) for i in range(m)))
 
-    def _dictionary(self, kernels: Any, planes: int, atoms: int) -> Dictionary:
+    def _dictionary(
+        self, kernels: Any, planes: int, atoms: int, exact_norms: bool = True
+    ) -> Dictionary:
         if self._is_explicit():
             return self._written()._dictionary(kernels, planes, atoms)
-        norms, work = self._derived("norms", self._column_norms), 200 * sum(self.shape)
+        if exact_norms:
+            norms = self._derived("norms", self._column_norms)
+        else:
+            norms = self._moments.column_energy**0.5
+        work = 200 * sum(self.shape)
         return kernels.CallbackDictionary(
             self.shape[0], norms, planes, self._line, self._adjoint, work
         )

@@ -12,7 +12,16 @@ from scipy import sparse
 
 from .. import _native
 from .._validation import Array, check_finite, native_type
-from .base import SMALL_ENTRIES, Moments, Pass, Plan, PreparedMatrix, by_planes, check_entry_size
+from .base import (
+    SMALL_ENTRIES,
+    Moments,
+    Pass,
+    Plan,
+    PreparedMatrix,
+    by_planes,
+    check_entry_size,
+    kernel_type,
+)
 from .centring import Centring
 
 if TYPE_CHECKING:
@@ -56,6 +65,8 @@ def checked_columns(A: Any, copy: bool) -> Any:
 
 
 class SparseMatrix(PreparedMatrix):
+    _is_sparse = True
+
     def __init__(self, columns: Any) -> None:
         super().__init__(columns.shape, columns.dtype)
         self._array = columns
@@ -97,10 +108,7 @@ class SparseMatrix(PreparedMatrix):
         return Moments(*sums)
 
     def _sparse_columns(self, unit: float) -> SparseColumns:
-        array = self._array
-        parts = ((array.data, self.dtype), (array.indices, np.int32), (array.indptr, np.intp))
-        values, rows, starts = (np.require(part, kind, ["C", "A"]) for part, kind in parts)
-        return _native.messages.SparseColumns(values, rows, starts, unit)
+        return _native.messages.SparseColumns(*_parts(self._array, self.dtype), unit)
 
     def _cuts(self) -> list[int]:
         """Column numbers that part the matrix into pieces of bounded work."""
@@ -114,7 +122,8 @@ class SparseMatrix(PreparedMatrix):
     def _passes(self, centring: Centring, dtype: np.dtype[Any], plan: Plan) -> Iterator[Pass]:
         unit, cuts = centring.unit, self._derived("cuts", self._cuts)
         offsets = centring.row_offsets / unit, centring.column_offsets / unit
-        fused = _native.messages.SparsePass(self._sparse_columns(unit), *offsets)
+        planes = 1 + (dtype.kind == "c")
+        fused = _native.messages.SparsePass(self._sparse_columns(unit), *offsets, planes)
 
         def run(exchanges: list[Exchange]) -> None:
             for exchange in exchanges:
@@ -125,14 +134,19 @@ class SparseMatrix(PreparedMatrix):
 
         yield run
 
-    def _column(self, index: int) -> Array:
-        array, column = self._array, np.zeros(self.shape[0], self.dtype)
-        where = slice(array.indptr[index], array.indptr[index + 1])
-        column[array.indices[where]] = array.data[where]
-        return column
+    def _dictionary(
+        self, kernels: Any, planes: int, atoms: int, exact_norms: bool = True
+    ) -> Dictionary:
+        def build() -> Dictionary:
+            norms, dtype = self._moments.column_energy**0.5, kernel_type(kernels, self.dtype)
+            columns, rows = (_parts(array, dtype) for array in (self._array, self._array.tocsr()))
+            return kernels.SparseDictionary(columns, rows, norms, planes)
 
-    def _dictionary(self, kernels: Any, planes: int, atoms: int) -> Dictionary:
-        norms, work = self._moments.column_energy**0.5, 8 * self._array.nnz
-        return kernels.CallbackDictionary(
-            self.shape[0], norms, planes, self._column, self._adjoint, work
-        )
+        return self._derived((kernels, planes), build)
+
+
+def _parts(array: Any, dtype: np.dtype[Any]) -> tuple[Array, Array, Array]:
+    """A compressed matrix's values, places and starts, as the kernels read them."""
+    parts = ((array.data, dtype), (array.indices, np.int32), (array.indptr, np.intp))
+    values, places, starts = (np.require(part, kind, ["C", "A"]) for part, kind in parts)
+    return values, places, starts

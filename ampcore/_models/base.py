@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -99,7 +98,7 @@ class Model:
 
     def _varies(self) -> bool:
         """Whether entries differ in their parameters."""
-        return any(np.ndim(getattr(self, name)) for name in self._kinds)
+        return any(isinstance(getattr(self, name), np.ndarray) for name in self._kinds)
 
     def _can_start(self, other: Any) -> bool:
         """Whether learning can start from `other`'s values."""
@@ -127,8 +126,8 @@ class Model:
         """A copy with some parameters replaced by values that need no check."""
         if not values:
             return self
-        model = copy.copy(self)
-        vars(model).update(values)
+        model = object.__new__(type(self))
+        vars(model).update(vars(self), **values)
         return model
 
     def _bind(self, start: Self, unit: float, noise_floor: float = 0.0) -> Formula:
@@ -140,9 +139,11 @@ class Model:
             learned = getattr(self, name) is None
             value = getattr(start if learned else self, name) / unit**kind.power
             low, high = self._range(name)
-            value = np.mean(value) if learned else value
+            if learned and isinstance(value, np.ndarray):
+                value = value.mean()
             if kind.is_noise:
-                value, low = np.maximum(value, noise_floor), max(low, noise_floor)
+                larger = np.maximum if isinstance(value, np.ndarray) else max
+                value, low = larger(value, noise_floor), max(low, noise_floor)
             for plane in (value.real, value.imag) if kind.may_be_complex else (value,):
                 is_array = isinstance(plane, np.ndarray)
                 parameters.append(np.ascontiguousarray(plane) if is_array else plane)

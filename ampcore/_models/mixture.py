@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -100,7 +101,7 @@ class GaussianMixture(Prior):
             raise ValueError('the prior GaussianMixture has no mode="map". Use Laplace')
 
     def _varies(self) -> bool:
-        return self.groups is not None or np.ndim(self.rate) > 0
+        return self.groups is not None or isinstance(self.rate, np.ndarray)
 
     def _can_start(self, other: Any) -> bool:
         return (
@@ -109,21 +110,18 @@ class GaussianMixture(Prior):
             and np.array_equal(other.groups, self.groups)
         )
 
-    def _tables(self, count: int) -> list[Array]:
-        shape = (count, self.n_components)
-        return [np.broadcast_to(t, shape) for t in (self.weights, self.means, self.variances)]
-
     def _bind(self, start: Self, unit: float, noise_floor: float = 0.0) -> Formula:
         model = self._with({name: getattr(start, name) for name in self._unknown})
         members, count = self._members()
-        weights, means, variances = model._tables(count)
-        parts = np.stack([weights, means.real / unit, means.imag / unit, variances / unit**2], -1)
-        rate = np.mean(model.rate) if members is None else model.rate
-        values = np.column_stack([np.broadcast_to(rate, count), parts.reshape(count, -1)])
+        is_per_entry = members is None and isinstance(model.rate, np.ndarray)
+        values, means = np.empty((count, 1 + 4 * self.n_components)), model.means / unit
+        values[:, 0] = 0 if is_per_entry else model.rate
+        values[:, 1::4], values[:, 4::4] = model.weights, model.variances / unit**2
+        values[:, 2::4], values[:, 3::4] = means.real, means.imag
         names = ["rate"] + ["weights", "means", "means", "variances"] * self.n_components
         lower, upper = zip(*(self._range(name) for name in names), strict=True)
         parameters = values[0].tolist()
-        if members is None and np.ndim(model.rate):
+        if is_per_entry:
             parameters[0] = np.ascontiguousarray(model.rate)
         formula = _native.formulas.GaussianMixture(parameters, lower, upper, len(names) + 1)
         if members is not None:
@@ -144,12 +142,19 @@ class GaussianMixture(Prior):
             "means": unit * (real + 1j * imaginary if is_complex else real),
             "variances": unit**2 * variances,
         }
-        return self._with({name: found[name] for name in self._unknown})
+        learned = {name: found[name] for name in self._unknown}
+        for table in learned.values():
+            if isinstance(table, np.ndarray):
+                table.flags.writeable = False
+        return self._with(learned)
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator, is_complex: bool) -> Array:
         members, count = self._members()
         rows = 0 if members is None else members
-        weights, means, variances = self._tables(count)
+        weights, means, variances = (
+            np.broadcast_to(table, (count, self.n_components))
+            for table in (self.weights, self.means, self.variances)
+        )
         part = (rng.random(shape)[..., None] > weights.cumsum(axis=1)[rows, :-1]).sum(axis=-1)
         slab = means[rows, part] + variances[rows, part] ** 0.5 * standard_normal(
             shape, rng, is_complex
@@ -161,11 +166,8 @@ class GaussianMixture(Prior):
         rate = (
             recoverable_rate(ratio) if self.rate is None else max(float(np.mean(self.rate)), 1e-9)
         )
-        variances = _SPREAD ** np.arange(self.n_components)
-        # Most of the weight is in the middle, with a little on very small and very large entries.
-        weights = 0.2 ** np.abs(np.arange(self.n_components) - (self.n_components - 1) / 2)
-        weights /= weights.sum()
-        variances *= power / (rate * (weights @ variances))
+        weights, variances = _first_shape(self.n_components)
+        variances = variances * (power / rate)
         return self._with({"rate": rate, "weights": weights, "means": 0.0, "variances": variances})
 
     def _power(self) -> float | None:
@@ -179,3 +181,13 @@ class GaussianMixture(Prior):
 
     def _landmarks(self) -> list[float]:
         return [0.0, *np.ravel(self.means)]
+
+
+@cache
+def _first_shape(parts: int) -> tuple[Array, Array]:
+    """The weights and variances that learning starts from, for a slab of unit mean square."""
+    variances = _SPREAD ** np.arange(parts)
+    # Most of the weight is in the middle, with a little on very small and very large entries.
+    weights = 0.2 ** np.abs(np.arange(parts) - (parts - 1) / 2)
+    weights /= weights.sum()
+    return weights, variances / (weights @ variances)

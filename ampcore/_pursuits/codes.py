@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 # outcome, iterations and residual norm. Those four are arrays for a batch, and else numbers.
 Parts = tuple[Array, Array, Any, Any, Any, Any]
 
-# An outcome is a position here. The compiled pursuits use the first five.
+# An outcome is a position here. The compiled pursuits use the first six.
 OUTCOMES = (
     Status.EXACT_FIT,
     Status.MAX_RESIDUAL,
@@ -52,7 +52,7 @@ class Codes(Result):
         False if the iterations ran out, or if a positive `max_residual` cannot be reached.
     status : Status
     n_iter : int
-        How many times a column was chosen, or for `irls` a weighted problem was solved.
+        How many times a column was chosen, or for `irls` how many steps gave the answer.
     residual_norm : float
         The norm of ``y - A @ x``.
     """
@@ -124,10 +124,23 @@ class Codes(Result):
 
 def join(pieces: Sequence[Parts]) -> Parts:
     """The batch made of these batches or single signals."""
+    if not pieces:
+        none = np.zeros(0, int)
+        return np.zeros(0, np.int32), np.zeros(0), none, none, none, np.zeros(0)
     if len(pieces) == 1 and not isinstance(pieces[0][2], int):
         return pieces[0]
     columns, values, counts, outcomes, n_iter, norms = map(np.hstack, zip(*pieces, strict=True))
     return columns, values, counts, outcomes, n_iter, norms
+
+
+def split(parts: Parts) -> list[Parts]:
+    """The single signals of a batch."""
+    ends = np.cumsum(parts[2]).tolist()
+    numbers = zip(ends, *(part.tolist() for part in parts[2:]), strict=True)
+    return [
+        (parts[0][end - count : end], parts[1][end - count : end], count, outcome, n_iter, norm)
+        for end, count, outcome, n_iter, norm in numbers
+    ]
 
 
 def warn_of_failures(codes: Codes, stacklevel: int) -> None:

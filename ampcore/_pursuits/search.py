@@ -1,36 +1,29 @@
-"""What the greedy pursuits share: checks, the choice of form, and the split of a batch."""
+"""What the greedy pursuits share: their checks, and the choice of form."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from .. import _native
 from .._matrix.adapters import as_matrix, is_dask_array
 from .._progress import progress_bar
-from .._threads import Jobs, check_workers, team_size
+from .._threads import check_workers
 from .._validation import (
-    Array,
     as_measurements,
     check_finite,
     check_flag,
     check_integer,
     check_number,
 )
-from .codes import NO_COLUMN_HELPS, Codes, Parts, join, warn_of_failures
+from .batches import convert, refuse, share_out, work_of
+from .codes import NO_COLUMN_HELPS, Codes, split, warn_of_failures
 from .joint import joint_search
-
-if TYPE_CHECKING:
-    from .._native.pursuit import Search
 
 SINGLE_EPSILON, DOUBLE_EPSILON = 2.0**-23, 2.0**-52
 _UNLIMITED = 1 << 62
 _FEW = 64  # a signal is expected to take at most this many atoms, whatever it may
-# Multiplications, at about 20 per nanosecond, that pay for a thread or fill one piece of a batch.
-_WORK_PER_THREAD = 1 << 23
-_WORK_PER_PIECE = 1 << 27
 
 
 def search(
@@ -80,7 +73,7 @@ def search(
         pursuit = getattr(kernels, kind)(
             dictionary, n_nonzero, limit, max_iter, epsilon, setting, None
         )
-        parts = pursuit.solve(y if y.dtype is y_type else _convert(y, y_type)) or _refuse(y, y_type)
+        parts = pursuit.solve(y if y.dtype is y_type else convert(y, y_type)) or refuse(y, y_type)
         codes = Codes(solver, n, parts, limit > 0)
         if parts[3] >= NO_COLUMN_HELPS:
             warn_of_failures(codes, 3)
@@ -88,18 +81,18 @@ def search(
 
     signals, atoms = y.reshape(m, -1), min(n_nonzero, rank)
     count = signals.shape[1]
-    work = m * n + atoms * (atoms + 20) * (m + n) // 2 + 20_000  # for each signal
+    work = work_of(m, n, atoms)
     if kind == "joint" or work > 1000 * m * 10:
         check_finite("y", signals)  # elsewhere the kernels find it almost as soon
     with progress_bar(check_flag("progress", progress), count, "signal") as advance:
         if kind == "joint":
             span = kernels.Span(matrix._dictionary(kernels, planes, 0))
-            parts = joint_search(span, _convert(signals, y_type), n_nonzero, limit, epsilon)
+            parts = joint_search(span, convert(signals, y_type), n_nonzero, limit, epsilon)
             advance(count)
         else:
             uses_gram = kind != "Thresholding"
             dictionary = matrix._dictionary(kernels, planes, min(atoms, _FEW) * count * uses_gram)
-            parts = _share_out(
+            parts = share_out(
                 lambda check: getattr(kernels, kind)(
                     dictionary, n_nonzero, limit, max_iter, epsilon, setting, check
                 ),
@@ -110,41 +103,11 @@ def search(
                 advance,
             )
     if y.ndim == 1:
-        used, outcome, n_iter, norm = (part.item() for part in parts[2:])
-        parts = parts[0], parts[1], used, outcome, n_iter, norm
+        (parts,) = split(parts)
     codes = Codes(solver, n, parts, limit > 0)
     if np.any(parts[3] >= NO_COLUMN_HELPS):
         warn_of_failures(codes, 3)
     return codes
-
-
-def _share_out(
-    new_search: Callable[[Callable[[], None]], Search],
-    signals: Array,
-    y_type: np.dtype[Any],
-    work: int,
-    workers: int | None,
-    advance: Callable[[int], object],
-) -> Parts:
-    count = signals.shape[1]
-    threads = team_size(workers, min(count, count * work // _WORK_PER_THREAD))
-    size = max(
-        1, min(max(_WORK_PER_PIECE // work, 24), -(-count // (1 if threads == 1 else 4 * threads)))
-    )
-    jobs: Jobs[Parts] = Jobs(max(-(-count // size), 1))
-
-    def new_worker() -> Callable[[int], Parts]:
-        pursuit = new_search(jobs.check)
-
-        def solve(piece: int) -> Parts:
-            some = signals[:, piece * size : (piece + 1) * size]
-            parts = pursuit.solve(_convert(some, y_type)) or _refuse(some, y_type)
-            advance(some.shape[1])
-            return parts
-
-        return solve
-
-    return join(jobs.run(new_worker, threads))
 
 
 def _form(of_matrix: str, of_y: str) -> tuple[bool, int, np.dtype[Any], float]:
@@ -156,21 +119,3 @@ def _form(of_matrix: str, of_y: str) -> tuple[bool, int, np.dtype[Any], float]:
 
 
 _FORMS = {(a, b): _form(a, b) for a in "fdFD" for b in "fdFD"}
-
-
-def _convert(y: Array, y_type: np.dtype[Any]) -> Array:
-    if y.dtype == y_type:
-        return y
-    try:
-        with np.errstate(over="raise", under="ignore"):
-            converted = y.astype(y_type)
-    except FloatingPointError:
-        _refuse(y, y_type)
-    if y_type.itemsize < y.itemsize and not converted.any() and y.any():
-        _refuse(y, y_type)
-    return converted
-
-
-def _refuse(y: Array, y_type: np.dtype[Any]) -> NoReturn:
-    check_finite("y", y)
-    raise ValueError(f"y or its coefficients are outside the range of {y_type}")

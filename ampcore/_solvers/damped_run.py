@@ -12,7 +12,7 @@ from .._matrix.centring import Centring
 from .._options import Options, Start
 from .._results import Status
 from .._validation import Array
-from .._vectors import from_planes
+from .._vectors import from_planes, link_planes
 from .damping import AdaptiveDamping, step_control
 from .length import correct_length
 from .problem import Problem, Signal
@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 
 # A run has diverged when its cost has risen by this many times the cost that it started with.
 _BLOW_UP = 1e8
+_HELD_UP = 0.7  # a step
+_MATERIAL = 0.1  # a change, over the uncertainty of x
+_PINNED = 0.1  # a fall in the variance of Ax, in one step
 
 
 class Resume(NamedTuple):
@@ -31,6 +34,7 @@ class Resume(NamedTuple):
 
     score: Array  # s on every row, the border included
     border: Array  # the two extra unknowns' planes and variances
+    is_untangled: bool  # which border they belong to
 
 
 class DampedRun(Run):
@@ -71,8 +75,7 @@ class DampedRun(Run):
         prior_var = var
         if start is not None:
             x, var = signal.started(start, x, var)
-        if centring.border_rows is not None:
-            carried = centring.carried()
+        if (carried := centring.carried) is not None:
             x = np.append(x, (carried * x).sum(axis=1))
             var, prior_var = (
                 np.append(v, (np.abs(carried) ** 2 * v).sum(axis=1)) for v in (var, prior_var)
@@ -83,7 +86,7 @@ class DampedRun(Run):
         state[CAVITY, planes, :size] = np.maximum(prior_var, signal.x_power)
         state[DAMPED, planes, :size] = 1 / state[CAVITY, planes, :size]
         resume = start and start.resume
-        if isinstance(resume, Resume):
+        if isinstance(resume, Resume) and resume.is_untangled == centring.is_untangled:
             shared = min(resume.score.shape[1], self.outputs.size + self.outputs.extras)
             if resume.border.shape == state[SENT, :, n:size].shape:
                 state[SENT, :, n:size] = resume.border / self._units()
@@ -135,7 +138,9 @@ class DampedRun(Run):
         if not math.isfinite(change):
             cost = math.inf
         move = self._undamped(math.sqrt(inputs.change), step) if inputs.norm else change
-        accepted = self.control.accepts(cost, move)
+        # Damping would hold on to the variance of a large mean that has just been pinned down.
+        is_pinning = self.default_rule and self.outputs.variance < _PINNED * self._z_variance
+        accepted = self.control.accepts(cost, move, is_pinning and self.n_own == 1)
         if accepted:
             self._accept(cost, self.control.credited(change, step), step)
         elif self.control.step == step:
@@ -182,6 +187,19 @@ class DampedRun(Run):
         change = math.sqrt(side.change / side.norm) if side.norm else float(side.change > 0)
         return max(self._undamped(change, step), variance_change)
 
+    def needs_untangling(self) -> bool:
+        """Whether the border seems to hold the run up, while x is still far from settled."""
+        if not (self.centring.is_tangled and self.default_rule):
+            return False
+        if self.status is not None:
+            return self.status is Status.DIVERGED
+        if getattr(self._start and self._start.resume, "is_untangled", False):
+            return True
+        if self.control.step >= _HELD_UP or not self._changes:
+            return False
+        is_material = self._changes[-1] ** 2 * self.inputs.norm > _MATERIAL**2 * self._variance
+        return is_material or self.control.is_stuck()
+
     def prediction_cost(self) -> float:
         signal, m = self.signal, self.outputs.size
         cavity = self.outputs.now[CAVITY, :, :m]
@@ -198,28 +216,36 @@ class DampedRun(Run):
             self.inputs.now, self.outputs.now, signal.prior.accepted, signal.channel.accepted
         )
 
+    def _final(self) -> Snapshot:
+        return (self.has_failed() and self._best) or self._snapshot()
+
+    def _posterior(self) -> tuple[Array, Array, Array]:
+        state = self._final().inputs[:, :, : self.inputs.size]
+        return from_planes(state[SENT, :-1]), state[SENT, -1], state[BLEND, -1]
+
     def estimate(self) -> Estimate:
-        signal, centring = self.signal, self.centring
-        state = (self.has_failed() and self._best) or self._snapshot()
+        signal, centring, state = self.signal, self.centring, self._final()
         (m, n), planes, extras = signal.problem.matrix.shape, signal.planes, self.inputs.extras
-        sent = state.inputs[SENT, :, : n + extras] * self._units()
+        x, var, support = self._posterior()
+        border = state.inputs[SENT, :, n : n + extras]
         z = from_planes(state.outputs[RECEIVED, :planes, : m + extras])
-        if centring.border_columns is not None:
+        if centring.carried is not None and centring.border_columns is not None:
             # What the extra unknowns lack of the sums that they stand for.
-            x = from_planes(state.inputs[SENT, :planes, : n + extras])
-            lacking = (centring.carried() * x[:n]).sum(axis=1) - x[n:]
+            lacking = (centring.carried * x).sum(axis=1) - from_planes(border[:planes])
             z = z[:m] + (centring.border_columns * lacking[:, None]).sum(axis=0)
         return Estimate(
-            from_planes(sent[:planes, :n]),
-            sent[planes, :n],
-            state.inputs[BLEND, planes, :n].copy(),
+            x * signal.x_unit,
+            var * signal.x_unit**2,
+            support.copy(),
             self.status or Status.RUNNING,
             signal.residual_norm(z),
             *signal.learned_models(state.prior_values, state.channel_values),
             self.history(),
             self.solver,
             Resume(
-                state.outputs[DAMPED, :planes, : m + extras] / signal.z_unit, sent[:, n:].copy()
+                state.outputs[DAMPED, :planes, : m + extras] / signal.z_unit,
+                border * self._units(),
+                centring.is_untangled,
             ),
         )
 
@@ -231,7 +257,7 @@ def _connect(
 
     def side(kind: Any, formula: Any, border: Any, y: Any, live: Array, link: Array | None) -> Any:
         if link is not None:
-            link = None if border_in_products else np.stack([link.real, link.imag][:planes], axis=1)
+            link = None if border_in_products else link_planes(link, planes)
         map_mode = signal.problem.map_mode
         return kind(formula, border, planes, map_mode, y, threads, live, link, centring.corner)
 

@@ -78,12 +78,11 @@ class StepControl:
         self.step = 1.0  # the first iteration has nothing to be mixed with
         self.calm = 1.0  # falls when the run is caught in a cycle
 
-    def accepts(self, cost: float, move: float) -> bool:
+    def accepts(self, cost: float, move: float, is_forced: bool) -> bool:
         """Judge the step that was just tried, and choose the next. `move` is undamped."""
         damping = self._damping
-        passed = math.isfinite(cost) and (
-            not self._costs or self.step <= damping.min_step or self._improves(cost, move)
-        )
+        is_forced = is_forced or not self._costs or self.step <= damping.min_step
+        passed = math.isfinite(cost) and (is_forced or self._improves(cost, move))
         self._remember(passed, cost, move)
         if passed:
             self.step = min(self._ceiling, self.step * damping.grow)

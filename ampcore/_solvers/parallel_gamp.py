@@ -6,16 +6,17 @@ from functools import partial
 from typing import Any, Literal
 
 from .._matrix.base import Plan
-from .._matrix.centring import Centring, centre
+from .._matrix.centring import Centring, centre, untangle
 from .._models.base import Channel, Prior
 from .._options import Options, Start
 from .._results import Fit, Result
 from .._validation import check_flag
 from .damped_run import DampedRun
 from .damping import DEFAULT_DAMPING, AdaptiveDamping, as_damping
-from .iteration import Driver, Stepper
+from .iteration import Driver, Method, Stepper
 from .outcome import conclude
 from .problem import Problem
+from .relay import Handover, Relay, relay
 
 
 def gamp(
@@ -98,7 +99,13 @@ def gamp(
     rule = as_damping(damping)
     centring = centre(problem.matrix, check_flag("remove_mean", remove_mean), rule.window is None)
     plan = problem.matrix._plan(len(problem.measurements), workers)
-    method = partial(parallel_updates, problem, options, rule, centring, plan)
+    method: Method = partial(parallel_updates, problem, options, rule, centring, plan)
+    if centring.is_tangled and rule.window is None:
+        methods = {
+            "gamp": method,
+            "untangled": lambda: parallel_updates(problem, options, rule, untangle(centring), plan),
+        }
+        method = relay(methods, "gamp", lambda: unless_tangled)
     return conclude(
         problem,
         Driver(problem, options, method, "gamp").solve(plan),
@@ -133,6 +140,11 @@ def parallel_updates(
                 run.end_trial()
 
         yield Stepper(begin, iterate)
+
+
+def unless_tangled(each: Relay) -> Handover | None:
+    is_held_up = isinstance(each.run, DampedRun) and each.run.needs_untangling()
+    return Handover("untangled", each.start) if is_held_up else None
 
 
 def advice(damping: AdaptiveDamping, remove_mean: bool) -> str:

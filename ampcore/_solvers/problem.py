@@ -13,6 +13,7 @@ from .._models.base import Channel, Prior
 from .._models.own import adapt_models
 from .._options import Start
 from .._validation import Array, as_measurements, check_finite
+from .._vectors import as_planes, squared_norm
 
 # Noise is held at this many rounding errors of Ax, so that the noiseless case has a finite cost.
 _ROUNDING_ERRORS = 2.0
@@ -41,6 +42,7 @@ class Problem:
             raise ValueError(f"neither the prior {prior} nor the channel {channel} limits x")
         self.measurements = channel._encode(y.reshape(m, -1).T)  # one row per signal
         self.x_shape = (n, *y.shape[1:])
+        self.energy = float(self.matrix._moments.column_energy.sum())
         self.is_thin = self.matrix._is_thin()
         # If so, the length of x is slow to settle, and the solvers take the shortcut in length.py.
         self.sees_only_signs = channel._sees_only_signs() and not self.is_complex
@@ -68,8 +70,8 @@ class Signal:
         if self.z_unit:
             y /= self.z_unit
             # A mean in A shows in y as an offset, which says little about the power of x.
-            varying = _root_mean_square(y - y.mean()) ** 2 if centring.corner else 1.0
-            least = matrix_unit**2 / (problem.matrix._moments.column_energy.sum() or 1.0)
+            varying = _root_mean_square(y - y.sum() / m) ** 2 if centring.corner else 1.0
+            least = matrix_unit**2 / (problem.energy or 1.0)
             self.x_power = max(varying, min(least, 1.0)) * m / n
         else:
             power = prior._power()
@@ -83,7 +85,7 @@ class Signal:
                 "y is too large or too small: the variances would leave float64's range"
             )
         self.y = y
-        self.y_planes = np.array([y.real, y.imag][: self.planes])
+        self.y_planes = as_planes(y, self.planes)
 
         first_prior, first_channel = start or (prior, channel)
         if not prior._can_start(first_prior):
@@ -99,11 +101,12 @@ class Signal:
     def prior_moments(self) -> tuple[Array, Array, Array]:
         """The mean, variance and support probability of x before any measurement."""
         n, vague = self.problem.matrix.shape[1], _native.messages.VAGUE_VARIANCE
-        runner = _native.messages.Runner(self.prior, n, self.planes, False, None, 1)
-        mean, var, support, _ = runner.evaluate(np.zeros(n), vague)
+        size = n if self.problem.prior._varies() else 1
+        runner = _native.messages.Runner(self.prior, size, self.planes, False, None, 1)
+        mean, var, support, _ = runner.evaluate(np.zeros(size), vague)
         # An improper prior has no variance to offer, so it takes the one that y suggests.
         var[var >= vague] = self.x_power
-        return mean, var, support
+        return mean.repeat(n // size), var.repeat(n // size), support.repeat(n // size)
 
     def started(self, start: Start, mean: Array, var: Array) -> tuple[Array, Array]:
         """A warm start's mean and variance, in place of those of the prior."""
@@ -126,8 +129,7 @@ class Signal:
 
 
 def _root_mean_square(values: Array) -> float:
-    sizes = np.abs(values)
-    largest = sizes.max()
-    return (
-        float(largest * (np.square(sizes / largest).sum() / sizes.size) ** 0.5) if largest else 0.0
-    )
+    if 1e-280 < (total := squared_norm(values)) < 1e280:
+        return (total / values.size) ** 0.5
+    largest = float(np.abs(values).max())
+    return largest and largest * (squared_norm(np.abs(values) / largest) / values.size) ** 0.5

@@ -160,18 +160,21 @@ class PropagationRun(Run):
         exact = x.evaluate(r, r_var, True)[3]
         return real_inner(self._live, exact + half * sites) - half * joint
 
+    def _posterior(self) -> tuple[Array, Array, Array]:
+        if not self.has_failed():
+            return self._now[:3]
+        x, var, support = self._best[:3]
+        return x, var + sum(np.abs(other - x) ** 2 for other in self._recent) / _RECENT, support
+
     def estimate(self) -> Estimate:
-        signal, state = self.signal, self._now
-        if self.has_failed():
-            state = self._best
-            scatter = sum(np.abs(x - state.x) ** 2 for x in self._recent) / _RECENT
-            state = state._replace(var=state.var + scatter)
+        signal, state = self.signal, self._best if self.has_failed() else self._now
+        x, var, support = self._posterior()
         return Estimate(
-            state.x * signal.x_unit,
-            state.var * signal.x_unit**2,
-            state.support,
+            x * signal.x_unit,
+            var * signal.x_unit**2,
+            support,
             self.status or Status.RUNNING,
-            signal.residual_norm(self._linear.forward(state.x)),
+            signal.residual_norm(self._linear.forward(x)),
             *signal.learned_models(state.prior_values, state.channel_values),
             self.history(),
             self._solver,

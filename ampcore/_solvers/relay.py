@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 from .._options import Start
+from .._validation import Array
 from .iteration import Method, Stepper
 from .run import Estimate, Run
 
@@ -15,11 +16,14 @@ class Handover(NamedTuple):
 
 
 class Relay(Run):
-    def __init__(self, index: int, method: str, run: Run) -> None:
+    def __init__(self, index: int, start: Start | None, method: str, run: Run) -> None:
         super().__init__(run.signal, run.options)
-        self.index, self.method, self.run = index, method, run
+        self.index, self.start, self.method, self.run = index, start, method, run
         self.records, self.status = run.records, run.status
         self.answer = run  # a policy may set this to an earlier run
+
+    def _posterior(self) -> tuple[Array, Array, Array]:
+        return self.answer._posterior()
 
     def estimate(self) -> Estimate:
         estimate = self.answer.estimate()
@@ -46,7 +50,9 @@ def relay(methods: Mapping[str, Method], first: str, new_policy: Callable[[], Po
         def begin(indices: Sequence[int], starts: Sequence[Start | None]) -> list[Relay]:
             policies.update((index, new_policy()) for index in indices)
             runs = stepper(first).begin(indices, starts)
-            return [Relay(index, first, run) for index, run in zip(indices, runs, strict=True)]
+            return [
+                Relay(k, at, first, run) for k, at, run in zip(indices, starts, runs, strict=True)
+            ]
 
         def iterate(relays: list[Relay]) -> None:
             for name in dict.fromkeys(each.method for each in relays):

@@ -11,9 +11,9 @@ import numpy as np
 from .._matrix.base import PreparedMatrix
 from .._options import Start
 from .._results import Status
+from .._validation import Array
 from .._vectors import norm
 from .propagation import PropagationRun
-from .run import Estimate
 
 _ALIKE = 0.85  # the cosine between a typical column and its nearest
 _SAMPLES = 32
@@ -44,16 +44,16 @@ class RelevanceRun(PropagationRun):
         if self.signal.channel.learns:
             self._z.var[:] *= _FIRST_NOISE
 
-    def estimate(self) -> Estimate:
+    def _posterior(self) -> tuple[Array, Array, Array]:
         """Its own variances ignore the other supports, so `var` is the error if x were dense."""
-        signal, sites, estimate = self.signal, self._x, super().estimate()
+        signal, sites = self.signal, self._x
         own = sites.var.copy()
         sites.var[:] = signal.x_power
         self._linear.exchange([self.pair])
         sites.var[:] = own
         share = signal.x_power / (signal.x_power + sites.cavity_var)
         var = share * sites.cavity_var + np.abs(share * sites.cavity_mean - self._now.x) ** 2
-        return estimate._replace(var=var * signal.x_unit**2)
+        return self._now.x, var, self._now.support
 
     def answer(self) -> None:
         signal, sites, noise = self.signal, self._x, self._z.var

@@ -11,6 +11,7 @@ from .._models.base import Channel, Prior
 from .._options import Options
 from .._results import History, Status
 from .._validation import Array
+from .._vectors import squared_norm
 from .problem import Signal
 
 # By default a run ends when a step is this fraction of the estimate's own uncertainty.
@@ -48,6 +49,14 @@ def mismatch(innovation: Array, slope: Array) -> float:
     precision = float(np.abs(slope).mean())
     surprise = float(np.square(np.abs(innovation)).mean()) / precision if precision else 0.0
     return surprise / precision if surprise > _SURPRISING else 0.0
+
+
+class Summary(NamedTuple):
+    """Sums over the entries of an estimate, in the solvers' units."""
+
+    norm: float  # squared
+    variance: float
+    non_zeros: float
 
 
 class Run(ABC):
@@ -116,6 +125,15 @@ class Run(ABC):
     def history(self) -> History:
         cost, step, change, accepted = np.array(self.records).reshape(-1, 4).T
         return History(cost, step, change, accepted != 0)
+
+    def summary(self) -> Summary:
+        """Of what `estimate` would return, without the product with A that it may need."""
+        x, var, support_prob = self._posterior()
+        return Summary(squared_norm(x), float(var.sum()), float(support_prob.sum()))
+
+    @abstractmethod
+    def _posterior(self) -> tuple[Array, Array, Array]:
+        """The mean, variance and support probability of x, in the solvers' units."""
 
     @abstractmethod
     def estimate(self) -> Estimate: ...

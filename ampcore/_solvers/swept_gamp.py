@@ -3,35 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from .. import _native
-from .._matrix.base import Plan, PreparedMatrix
-from .._matrix.centring import Centring, centre
-from .._memory import require_memory
+from .._matrix.base import Plan
+from .._matrix.centring import centre, untangle
 from .._models.base import Channel, Prior, Seed
 from .._options import Options, Start
 from .._results import Fit, Result, Status
-from .._validation import Array, check_flag
-from .damped_run import DampedRun
+from .._validation import check_flag
 from .damping import DEFAULT_DAMPING, AdaptiveDamping, as_damping
 from .iteration import Driver, Method, Stepper
 from .outcome import conclude
-from .parallel_gamp import advice, parallel_updates
+from .parallel_gamp import advice, parallel_updates, unless_tangled
 from .problem import Problem
 from .relay import Handover, Relay, relay
-
-if TYPE_CHECKING:
-    from .._native.messages import Exchange, Sweep
-
-# Channel evaluations between checks for Ctrl-C: at most about 0.05 s.
-_CHUNK = 1 << 21
-# The score's step is at most this many times that of x.
-_SCORE_LEAD = 4.0
+from .sweeper import Sweeper, sweeper_of
+from .swept_run import SweptRun
 
 
 def swamp(
@@ -91,11 +82,27 @@ def swamp(
     except (TypeError, ValueError) as error:
         raise type(error)(f"rng must be a seed or a Generator, not {rng!r}") from error
     matrix._require_columns("swamp")
-    swept_centring, new_sweep, entries = _sweeper(matrix, centring)
+    sweeper = sweeper_of(matrix, centring)
 
+    sweeps = partial(_sweeps, problem, options, rule, seed)
+    methods: dict[str, Method] = {
+        "swamp": partial(sweeps, sweeper),
+        "untangled": lambda: sweeps(sweeper_of(matrix, untangle(centring))),
+        "gamp": lambda: parallel_updates(problem, options, rule, untangle(centring), Plan()),
+    }
+    driver = Driver(problem, options, relay(methods, "swamp", lambda: _unless_stuck), "swamp")
+    estimates = driver.solve(
+        matrix._one_signal_per_thread(len(problem.measurements), workers, sweeper.entries)
+    )
+    return conclude(problem, estimates, "swamp", advice(rule, remove_mean))
+
+
+def _sweeps(
+    problem: Problem, options: Options, damping: AdaptiveDamping, seed: int, sweeper: Sweeper
+) -> AbstractContextManager[Stepper[SweptRun]]:
     def begin(indices: Sequence[int], starts: Sequence[Start | None]) -> list[SweptRun]:
         return [
-            SweptRun(problem, index, start, options, rule, swept_centring, new_sweep, entries, seed)
+            SweptRun(problem, index, start, options, damping, sweeper, seed)
             for index, start in zip(indices, starts, strict=True)
         ]
 
@@ -105,30 +112,7 @@ def swamp(
             run.sweep()
             run.end_trial()
 
-    methods: dict[str, Method] = {
-        "swamp": lambda: nullcontext(Stepper(begin, iterate)),
-        "gamp": partial(parallel_updates, problem, options, rule, centring, Plan()),
-    }
-    driver = Driver(problem, options, relay(methods, "swamp", lambda: _unless_stuck), "swamp")
-    estimates = driver.solve(
-        matrix._one_signal_per_thread(len(problem.measurements), workers, entries)
-    )
-    return conclude(problem, estimates, "swamp", advice(rule, remove_mean))
-
-
-def _sweeper(
-    matrix: PreparedMatrix, centring: Centring
-) -> tuple[Centring, Callable[[Exchange], Sweep], int]:
-    """The centring that the sweeps use, what makes one, and about how many entries it visits."""
-    messages = _native.messages
-    plain = centre(matrix, False)
-    if (sparse := matrix._sparse_columns(plain.unit)) is not None:
-        # A centred column would touch every row.
-        return plain, partial(messages.SparseSweep, sparse), sparse.count + 20 * matrix.shape[1]
-    columns = matrix._derived(
-        ("columns", centring.corner), lambda: _bordered_columns(matrix._dense(), centring)
-    )
-    return centring, partial(messages.Sweep, columns), columns.size
+    return nullcontext(Stepper(begin, iterate))
 
 
 def _unless_stuck(relay: Relay) -> Handover | None:
@@ -136,81 +120,8 @@ def _unless_stuck(relay: Relay) -> Handover | None:
     run = relay.run
     if not (isinstance(run, SweptRun) and run.default_rule):
         return None
+    if handover := unless_tangled(relay):
+        return handover
     if run.status is Status.DIVERGED or (run.status is None and run.control.is_stuck()):
         return Handover("gamp")
     return None
-
-
-class SweptRun(DampedRun):
-    # Undamped, the variances fall faster than the error, and the sweeps oscillate.
-    _largest_step = 0.75
-
-    def __init__(
-        self,
-        problem: Problem,
-        index: int,
-        start: Start | None,
-        options: Options,
-        damping: AdaptiveDamping,
-        centring: Centring,
-        new_sweep: Callable[[Exchange], Sweep],
-        entries: int,
-        seed: int,
-    ) -> None:
-        super().__init__(
-            problem, index, start, options, damping, centring, "swamp", border_in_products=True
-        )
-        self._sweep = new_sweep(self.exchange)
-        # Every signal draws the same orders, so its answer does not depend on its batch.
-        self._rng = np.random.default_rng(seed)
-        self._order = np.arange(len(centring.live_columns))
-        self._stride = max(_CHUNK * len(self._order) // entries, 1)
-        self.sweep()
-        if self.must_start_again():
-            self.sweep()
-        self.started()
-
-    def begin_trial(self) -> None:
-        # A damped score no longer cancels the sweep's echo. But an undamped one oscillates if x
-        # can hardly follow it, so it is damped in a cycle and at small steps.
-        step = self.control.step
-        if self.default_rule:
-            self.exchange.begin(min(self.control.calm**0.5, _SCORE_LEAD * step), step**2, 1.0)
-        else:
-            self.exchange.begin(min(1.0, _SCORE_LEAD * step), step, 1.0)
-
-    def _undamped(self, change: float, step: float) -> float:
-        return change / step
-
-    def sweep(self) -> None:
-        self._rng.shuffle(self._order)
-        self._sweep.open(self.control.step)
-        for first in range(0, len(self._order), self._stride):
-            self._sweep.run(self._order[first : first + self._stride])
-        self._sweep.close()
-
-
-def _bordered_columns(array: Array, centring: Centring) -> Array:
-    """The centred matrix and its border in the solvers' units, one column per row."""
-    (m, n), extras, dtype = array.shape, len(centring.corner), array.dtype
-    messages = _native.messages
-    stride = (m + extras + messages.SWEEP_PADDING + 15) // 16 * 16  # whole cache lines
-    size = (n + extras) * stride * dtype.itemsize
-    require_memory(size, "swamp's copy of A", "gamp")
-    memory = np.zeros(size + 64, np.uint8)  # its pages are cleared as they are written
-    padded = memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(-1, stride)
-    columns = padded[:, : m + extras]
-    row_offsets = centring.row_offsets.astype(dtype)
-    scales = (centring.live_rows[:m] / centring.unit).astype(array.real.dtype)
-    width = max((1 << 15) // m, 16)  # transposing is fastest in pieces that stay in cache
-    for first in range(0, n, width):
-        cut = slice(first, min(first + width, n))
-        piece = np.subtract(array.T[cut], row_offsets, out=columns[cut, :m])
-        piece -= centring.column_offsets[cut, None].astype(dtype)
-        piece *= scales
-    columns[centring.live_columns == 0] = 0
-    if centring.border_rows is not None:
-        columns[:n, m:] = centring.border_rows.T
-        columns[n:, :m] = centring.border_columns
-        columns[n:, m:] = np.diag(centring.corner)
-    return padded

@@ -7,8 +7,8 @@ from libc.string cimport memcpy, memset
 
 from ampcore._native.seams cimport BLOCK, Block, Formula, load_parameters
 from simd cimport (
-    CACHE_LINE, VECTOR_BYTES, VECTOR_REGISTERS, lane_sum, prefetch, round_up, splat, vdouble,
-    vector, vfloat,
+    CACHE_LINE, VECTOR_BYTES, VECTOR_REGISTERS, first_of, lane_sum, pair, prefetch, round_up,
+    second_of, splat, vdouble, vector, vfloat, vpair, with_square,
 )
 
 import numpy as np
@@ -71,6 +71,18 @@ cdef inline double dot(const double* left, const double* right, Py_ssize_t count
     for i in range(count):
         result += left[i] * right[i]
     return result
+
+
+def real_inner(cnp.ndarray left, cnp.ndarray right):
+    """Re(left^H right), summed in double precision."""
+    cdef int planes = 1 + (cnp.PyArray_ISCOMPLEX(left) or cnp.PyArray_ISCOMPLEX(right))
+    cdef int kind = cnp.NPY_CDOUBLE if planes == 2 else cnp.NPY_DOUBLE
+    cdef cnp.ndarray first = cnp.PyArray_FROM_OTF(left, kind, cnp.NPY_ARRAY_IN_ARRAY)
+    cdef cnp.ndarray second = (
+        first if right is left else cnp.PyArray_FROM_OTF(right, kind, cnp.NPY_ARRAY_IN_ARRAY))
+    if cnp.PyArray_SIZE(first) != cnp.PyArray_SIZE(second):
+        raise ValueError("the vectors differ in size")
+    return dot(reals(first), reals(second), planes * cnp.PyArray_SIZE(first))
 
 
 cdef inline void mix(

@@ -1,10 +1,14 @@
 cdef struct SparseRow:
     # One cache line, so that a column's way out finds what its way in has fetched.
-    double score[2]
-    double slope
+    double score, slope, z, z_var
+    # Real data without mean removal have rows that end here.
+    double score_im, z_im
     double offset[2]
-    double z[2]
-    double z_var
+
+
+cdef enum:
+    PLAIN_ROW = 4 * 8  # bytes
+    ROWS_AHEAD = 48  # non-zeros; from 32 to 96 are equally fast
 
 
 cdef struct Weighted:
@@ -78,18 +82,21 @@ cdef class SparsePass:
 
     cdef SparseColumns matrix
     cdef cnp.ndarray memory, column_offsets
-    cdef SparseRow* rows
+    cdef bint is_plain
+    cdef Py_ssize_t row_bytes
     cdef Exchange exchange
     cdef Weighted from_rows, from_columns
 
-    def __init__(self, SparseColumns matrix, row_offsets, column_offsets):
+    def __init__(self, SparseColumns matrix, row_offsets, column_offsets, int planes):
         """The offsets are in the drivers' units."""
         self.matrix = matrix
-        self.memory = aligned_zeros(len(row_offsets) * sizeof(SparseRow))
-        self.rows = <SparseRow*> data(self.memory)
-        table = self.memory.view(float).reshape(len(row_offsets), -1)
-        table[:, 3], table[:, 4] = row_offsets.real, row_offsets.imag
-        self.column_offsets = np.array([column_offsets.real, column_offsets.imag], float)
+        self.is_plain = planes == 1 and not (row_offsets.any() or column_offsets.any())
+        self.row_bytes = PLAIN_ROW if self.is_plain else sizeof(SparseRow)
+        self.memory = aligned_zeros(len(row_offsets) * self.row_bytes)
+        if not self.is_plain:
+            table = self.memory.view(float).reshape(len(row_offsets), -1)
+            table[:, 6], table[:, 7] = row_offsets.real, row_offsets.imag
+            self.column_offsets = np.array([column_offsets.real, column_offsets.imag], float)
 
     def open(self, Exchange exchange):
         cdef Side outputs = exchange.outputs
@@ -100,42 +107,77 @@ cdef class SparsePass:
             memset(&self.from_rows, 0, sizeof(Weighted))
             memset(&self.from_columns, 0, sizeof(Weighted))
             for i in range(outputs.size):
-                row = self.rows + i
-                row.score[0] = outputs.live[i] * outputs.old(SENT, 0)[i]
-                row.score[1] = -outputs.live[i] * outputs.old(SENT, 1)[i] if planes == 2 else 0.0
+                row = <SparseRow*> (self.memory.data + i * self.row_bytes)
+                row.score = outputs.live[i] * outputs.old(SENT, 0)[i]
                 row.slope = outputs.live[i] * outputs.old(SENT, planes)[i]
-                row.z[0] = row.z[1] = row.z_var = 0.0
-                weigh(&self.from_rows, row.score[0], row.score[1], row.slope, row.offset[0],
+                row.z = row.z_var = 0.0
+                if self.is_plain:
+                    continue
+                row.score_im = -outputs.live[i] * outputs.old(SENT, 1)[i] if planes == 2 else 0.0
+                row.z_im = 0.0
+                weigh(&self.from_rows, row.score, row.score_im, row.slope, row.offset[0],
                       row.offset[1])
 
     def run(self, Py_ssize_t first, Py_ssize_t last):
         cdef Py_ssize_t stop
-        cdef Side inputs = self.exchange.inputs
+        cdef const float* narrow = <float*> self.matrix.values
+        cdef const double* wide = <double*> self.matrix.values
         with nogil:
             while first < last:
                 stop = min(first + BLOCK, last)
-                if inputs.planes == 2:
-                    visit_sparse(self, <double*> NULL, first, stop, 2)
+                if self.is_plain and self.matrix.single:
+                    visit_plain(self, narrow, first, stop)
+                elif self.is_plain:
+                    visit_plain(self, wide, first, stop)
+                elif self.exchange.inputs.planes == 2:
+                    visit_sparse(self, wide, first, stop, 2)
                 elif self.matrix.single:
-                    visit_sparse(self, <float*> self.matrix.values, first, stop, 1)
+                    visit_sparse(self, narrow, first, stop, 1)
                 else:
-                    visit_sparse(self, <double*> self.matrix.values, first, stop, 1)
+                    visit_sparse(self, wide, first, stop, 1)
                 first = stop
 
     def close(self):
         cdef Side outputs = self.exchange.outputs
         cdef Py_ssize_t i, planes = outputs.planes
         cdef SparseRow* row
-        cdef Coefficient rest
+        cdef Coefficient rest = Coefficient(0, 0, 0, 0, 0, 0)
         with nogil:
             for i in range(outputs.size):
-                row = self.rows + i
-                rest = background(&self.from_columns, row.offset[0], row.offset[1])
-                outputs.new(RECEIVED, 0)[i] = outputs.live[i] * (row.z[0] + rest.re)
-                outputs.new(RECEIVED, 1)[i] = outputs.live[i] * (row.z[1] + rest.im)
+                row = <SparseRow*> (self.memory.data + i * self.row_bytes)
+                if not self.is_plain:
+                    rest = background(&self.from_columns, row.offset[0], row.offset[1])
+                    outputs.new(RECEIVED, 1)[i] = outputs.live[i] * (row.z_im + rest.im)
+                outputs.new(RECEIVED, 0)[i] = outputs.live[i] * (row.z + rest.re)
                 outputs.new(RECEIVED, planes)[i] = outputs.live[i] * max(row.z_var + rest.var, 0.0)
             self.exchange.inputs.close()
             self.exchange.update_outputs()
+
+
+cdef inline int visit_plain(
+    SparsePass self, const floating* values, Py_ssize_t first, Py_ssize_t last
+) except -1 nogil:
+    """A row is the pairs (score, slope) and (z, z_var), and an entry a acts as the pair (a, a^2)."""
+    cdef const int* numbers = self.matrix.rows
+    cdef const Py_ssize_t* starts = self.matrix.starts
+    cdef Py_ssize_t j, k, stride = self.exchange.inputs.stride, final = self.matrix.count - 1
+    cdef double* incoming = self.exchange.inputs.incoming
+    cdef const double* sent = self.exchange.inputs.new(SENT, 0)
+    cdef vpair* rows = <vpair*> self.memory.data
+    cdef double scale = self.matrix.scale
+    cdef vpair x
+    for j in range(first, last):
+        x = pair(0.0, 0.0)
+        for k in range(starts[j], starts[j + 1]):
+            prefetch(rows + 2 * <Py_ssize_t> numbers[min(k + ROWS_AHEAD, final)], 1, 3)
+            x += with_square(scale * values[k]) * rows[2 * <Py_ssize_t> numbers[k]]
+        incoming[j], incoming[stride + j] = first_of(x), second_of(x)
+    self.exchange.inputs.update(self.exchange.inputs.worker(0), first, last)
+    for j in range(first, last):
+        x = pair(sent[j], sent[stride + j])
+        for k in range(starts[j], starts[j + 1]):
+            rows[2 * <Py_ssize_t> numbers[k] + 1] += with_square(scale * values[k]) * x
+    return 0
 
 
 cdef inline int visit_sparse(
@@ -151,7 +193,7 @@ cdef inline int visit_sparse(
     cdef double* incoming = self.exchange.inputs.incoming
     cdef const double* sent = self.exchange.inputs.new(SENT, 0)
     cdef double re, im, square, offset_re, offset_im, scale = self.matrix.scale
-    cdef SparseRow* rows = self.rows
+    cdef SparseRow* rows = <SparseRow*> self.memory.data
     cdef SparseRow* row
     cdef Weighted from_rows = self.from_rows, from_columns = self.from_columns
     cdef Coefficient x
@@ -172,18 +214,18 @@ cdef inline int visit_sparse(
                 if planes == 2:
                     square += im * (im - 2.0 * (row.offset[1] + offset_im))
                 if way == 0:
-                    prefetch(rows + numbers[min(k + 48, final)], 1, 3)
-                    x.re += re * row.score[0]
+                    prefetch(rows + numbers[min(k + ROWS_AHEAD, final)], 1, 3)
+                    x.re += re * row.score
                     x.var += square * row.slope
                     if planes == 2:
-                        x.re -= im * row.score[1]
-                        x.im += re * row.score[1] + im * row.score[0]
+                        x.re -= im * row.score_im
+                        x.im += re * row.score_im + im * row.score
                 else:
-                    row.z[0] += re * x.re
+                    row.z += re * x.re
                     row.z_var += square * x.var
                     if planes == 2:
-                        row.z[0] -= im * x.im
-                        row.z[1] += re * x.im + im * x.re
+                        row.z -= im * x.im
+                        row.z_im += re * x.im + im * x.re
             if way == 0:
                 incoming[j], incoming[planes * stride + j] = live[j] * x.re, live[j] * x.var
                 if planes == 2:

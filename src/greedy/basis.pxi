@@ -6,13 +6,15 @@ cdef class Basis:
 
     cdef Py_ssize_t length
     cdef int planes
+    cdef bint is_sparse
     cdef Buffer q_memory, r_memory, spare_memory
     cdef Rows q
     cdef real* r
     cdef real* spare
 
-    def __cinit__(self, Py_ssize_t length, int planes):
-        self.length, self.planes, self.q = length, planes, Rows(NULL, length, 0)
+    def __cinit__(self, Dictionary dictionary):
+        self.length, self.planes = dictionary.length, dictionary.planes
+        self.q, self.is_sparse = Rows(NULL, self.length, 0), dictionary.is_sparse
 
     def __dealloc__(self):
         PyMem_RawFree(self.q_memory.block)
@@ -33,6 +35,20 @@ cdef class Basis:
         dot_lines(self.q, self.length, one_row(vector), one_row(components))
         add_lines(self.q, self.length, one_row(components), one_row(vector), -1, DEPTH)
 
+    cdef void split_sparse(self, real* vector, real* components) noexcept nogil:
+        """As `split`, for a vector that is mostly zeros. So are its components, at first."""
+        cdef Py_ssize_t i, k, first = 0
+        memset(components, 0, self.q.count * sizeof(real))
+        while first < self.length:
+            if sum_lanes((<vreal*> (vector + first))[0] * (<vreal*> (vector + first))[0]):
+                for i in range(first, first + LANES):
+                    for k in range(self.q.count if vector[i] else 0):
+                        components[k] += vector[i] * row(self.q, k)[i]
+            first += LANES
+        for k in range(self.q.count):
+            if components[k]:
+                add(vector, -components[k], row(self.q, k), self.length)
+
     cdef void project_out(self, real* vector, real* components) noexcept nogil:
         """Remove from `vector` its part in the span, and add that part to `components`."""
         cdef Py_ssize_t k
@@ -51,12 +67,14 @@ cdef class Basis:
         cdef real before = 1, square = 1
         cdef double least = (64 * EPSILON) ** 2 * (size + 1), reach = 0.0
         while size:
-            if before == 1:
-                self.split(vector, components)
-            else:
+            if before != 1:
                 self.project_out(vector, components)
+            elif self.is_sparse:
+                self.split_sparse(vector, components)
+            else:
+                self.split(vector, components)
             square = dot(vector, vector, self.length)
-            if square <= least:
+            if not square > least:
                 return 0
             if 2 * square >= before:  # too little cancelled to have spoilt the orthogonality
                 break
@@ -87,7 +105,7 @@ cdef class Basis:
             for i in range(k):
                 x[i] -= value * column[i]
 
-    cdef void remove(self, Py_ssize_t position, real* components, Rows followers) noexcept nogil:
+    cdef void remove(self, Py_ssize_t position, Rows followers) noexcept nogil:
         """Take out a real atom by plane rotations, which `followers` undergo along with q.
 
         The direction that has left the span stays in the row after the last.
@@ -104,10 +122,15 @@ cdef class Basis:
             turns[2 * k], turns[2 * k + 1] = column[k] / size, column[k + 1] / size
             column[k] = size
             memcpy(self.column(k), column, (k + 1) * sizeof(real))
-            rotate(components + k, components + k + 1, turns + 2 * k, 1)
             rotate(row(self.q, k), row(self.q, k + 1), turns + 2 * k, self.length)
             rotate(row(followers, k), row(followers, k + 1), turns + 2 * k, followers.stride)
         self.q.count -= 1
+
+    cdef void turn(self, Py_ssize_t position, real* components) noexcept nogil:
+        """Straight after `remove`, apply its rotations to a vector's components."""
+        cdef Py_ssize_t k
+        for k in range(position, self.q.count):
+            rotate(components + k, components + k + 1, self.spare + 2 * k, 1)
 
 
 cdef inline void rotate(

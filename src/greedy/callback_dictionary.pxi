@@ -10,15 +10,13 @@ cdef class CallbackDictionary(Dictionary):
         self.set_shape(m, len(norms), planes)
         self.column, self.adjoint, self.entries = column, adjoint, entries
         self.dtype = cnp.PyArray_DescrFromType(COMPLEX_TYPE if planes == 2 else REAL_TYPE)
-        self.view(self.inverse_norms, self.n)[:] = 1 / np.where(norms > 0, norms, np.inf)
-
-    cdef view(self, real* start, cnp.npy_intp size):
-        return cnp.PyArray_SimpleNewFromData(1, &size, REAL_TYPE, start)
+        self.set_norms(norms)
+        self.estimates = view(self.inverse_norms, self.n).copy()
 
     cdef int atom(self, Py_ssize_t column, real* target) except -1 nogil:
         clear(target, self.length)
         with gil:
-            self.view(target, self.planes * self.m).view(self.dtype)[:] = self.column(column)
+            view(target, self.planes * self.m).view(self.dtype)[:] = self.column(column)
         cdef double norm = normalise(target, self.length)
         if fabs(norm * self.inverse_norms[column] - 1.0) > 4 * EPSILON:
             self.inverse_norms[column] = 1.0 / norm if norm > 0.0 else 0.0
@@ -28,9 +26,9 @@ cdef class CallbackDictionary(Dictionary):
         cdef Py_ssize_t k
         with gil:
             for k in range(vectors.count):
-                vector = self.view(row(vectors, k), self.planes * self.m).view(self.dtype)
+                vector = view(row(vectors, k), self.planes * self.m).view(self.dtype)
                 product = self.adjoint(vector.copy())
-                self.view(row(out, k), self.n)[:] = product.real
+                view(row(out, k), self.n)[:] = product.real
                 if self.planes == 2:
-                    self.view(row(out, k) + self.plane, self.n)[:] = product.imag
+                    view(row(out, k) + self.plane, self.n)[:] = product.imag
         return 0

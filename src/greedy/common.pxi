@@ -17,9 +17,11 @@ cnp.import_array()
 cdef enum:
     DEPTH = 32  # lines that are added up at once: few enough streams for the prefetcher
     SINGLE_DEPTH = 8  # the same for one vector, whose loop does no prefetching of its own
+    SPARSE_ATOMS = 32  # entries for each non-zero, from which it pays to visit only those
 
 cdef int REAL_TYPE = cnp.NPY_FLOAT if sizeof(real) == sizeof(float) else cnp.NPY_DOUBLE
 cdef int COMPLEX_TYPE = cnp.NPY_CFLOAT if sizeof(real) == sizeof(float) else cnp.NPY_CDOUBLE
+REAL = np.dtype(np.float32 if sizeof(real) == sizeof(float) else np.float64)
 
 
 cdef struct Buffer:
@@ -60,6 +62,10 @@ cdef inline Py_ssize_t padded(Py_ssize_t count) noexcept nogil:
 
 cdef inline cnp.ndarray empty(cnp.npy_intp size, int type_number):
     return cnp.PyArray_EMPTY(1, &size, type_number, 0)
+
+
+cdef inline cnp.ndarray view(real* start, cnp.npy_intp size):
+    return cnp.PyArray_SimpleNewFromData(1, &size, REAL_TYPE, start)
 
 
 # The lengths that the rest of this file takes are padded.

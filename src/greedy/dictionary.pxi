@@ -12,6 +12,8 @@ cdef class Dictionary:
     cdef real* inverse_norms  # 0 for a zero column
     cdef Py_ssize_t fetch  # how many vectors `correlate` takes in about the time of one
     cdef Py_ssize_t entries  # multiplications in one correlation
+    cdef cnp.ndarray estimates  # of `inverse_norms`, if those are corrected as columns are used
+    cdef bint is_sparse  # atoms are mostly zeros
     cdef cnp.ndarray gram  # rows of correlations with each column, if all have been computed
 
     def __dealloc__(self):
@@ -27,6 +29,15 @@ cdef class Dictionary:
         self.inverse_norms = reserve_reals(&self.memory, self.plane)
         clear(self.inverse_norms, self.plane)
         return 0
+
+    cdef int set_norms(self, norms) except -1:
+        view(self.inverse_norms, self.n)[:] = 1 / np.where(norms > 0, norms, np.inf)
+        return 0
+
+    cdef inline void forget_norms(self) noexcept nogil:
+        """So that a signal's answer does not depend on those before it."""
+        if self.estimates is not None:
+            memcpy(self.inverse_norms, self.estimates.data, self.n * sizeof(real))
 
     cdef int atom(self, Py_ssize_t column, real* target) except -1 nogil:
         """Write a column at unit norm, and its padding."""

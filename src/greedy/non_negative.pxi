@@ -35,28 +35,12 @@ cdef class NonNegative(Orthogonal):
                 feasible[k] += reach * (self.x[k] - feasible[k])
             if blocking < 0:
                 return 0
-            self.drop(blocking, feasible)
-
-    cdef int drop(self, Py_ssize_t position, real* feasible) except -1 nogil:
-        cdef Py_ssize_t k
-        cdef Rows followers = Rows(self.spare, 0, 0)
-        if self.keeps_overlaps():
-            if not self.dropped:
+            if self.keeps_overlaps() and not self.dropped:
                 self.next_overlap()
-            followers = self.overlaps
-        self.dropped = True
-        self.basis.remove(position, self.components, followers)
-        self.n_atoms -= 1
-        for k in range(position, self.n_atoms):
-            self.atoms[k], feasible[k] = self.atoms[k + 1], feasible[k + 1]
-        add(self.residual, self.components[self.n_atoms], row(self.basis.q, self.n_atoms),
-            self.length)
-        self.residual_norm = sqrt(dot(self.residual, self.residual, self.length))
-        # The span has shrunk, so columns that lay in it are in the running again.
-        self.allow_all()
-        for k in range(self.n_atoms):
-            self.allowed[self.atoms[k]] = 0
-        return 0
+            self.dropped = True
+            self.drop(blocking)
+            for k in range(blocking, self.n_atoms):
+                feasible[k] = feasible[k + 1]
 
     cdef int follow(self) except -1 nogil:
         return self.refresh() if self.dropped else Orthogonal.follow(self)

@@ -5,10 +5,11 @@ cdef class Orthogonal(Search):
     cdef Buffer table_memory, value_memory, overlap_memory, x_memory
     cdef Py_ssize_t capacity
     cdef real* components  # of the signal along the rows of q
+    cdef double least_distance  # of an atom from the span, for its overlap to come from the others
     cdef Rows overlaps  # the correlations of the rows of q: all with a Gram matrix, else the last
 
     def __cinit__(self):
-        self.basis = Basis(self.length, self.planes)
+        self.basis = Basis(self.dictionary)
         self.overlaps = Rows(NULL, self.width, 0)
 
     def __dealloc__(self):
@@ -29,10 +30,10 @@ cdef class Orthogonal(Search):
         return 0
 
     cdef bint keeps_overlaps(self) noexcept nogil:
-        return self.has_gram()
+        return self.has_gram() and not self.dictionary.is_sparse
 
     cdef int pursue(self) except -1 nogil:
-        self.basis.q.count = 0
+        self.basis.q.count, self.least_distance = 0, STALE
         cdef Outcome outcome = self.reason_to_stop(0.0)
         self.begin()
         while outcome == GOING:
@@ -72,7 +73,7 @@ cdef class Orthogonal(Search):
         cdef real* gain = self.components + size
         while True:
             column = self.choose()
-            if column < 0:
+            if not 0 <= column < self.dictionary.n:
                 return False
             self.allowed[column] = self.scores[column] = 0
             self.dictionary.atom(column, row(self.basis.q, size))
@@ -91,13 +92,31 @@ cdef class Orthogonal(Search):
         self.basis.q.count += self.planes
         return True
 
+    cdef void drop(self, Py_ssize_t position) noexcept nogil:
+        """Take out a real atom. The correlations are not updated."""
+        cdef Py_ssize_t k
+        self.basis.remove(
+            position, self.overlaps if self.keeps_overlaps() else Rows(self.spare, 0, 0))
+        self.basis.turn(position, self.components)
+        # Atoms that come and go would multiply the overlaps' errors by 1 / distance without end.
+        self.n_atoms, self.least_distance = self.n_atoms - 1, sqrt(0.5)
+        for k in range(position, self.n_atoms):
+            self.atoms[k] = self.atoms[k + 1]
+        add(self.residual, self.components[self.n_atoms], row(self.basis.q, self.n_atoms),
+            self.length)
+        self.residual_norm = sqrt(dot(self.residual, self.residual, self.length))
+        # The span has shrunk, so columns that lay in it are in the running again.
+        self.allow_all()
+        for k in range(self.n_atoms):
+            self.allowed[self.atoms[k]] = 0
+
     cdef const real* next_overlap(self) except NULL nogil:
         """Find the correlations of the last atom's rows of q."""
         cdef Py_ssize_t size = self.basis.q.count - self.planes
         cdef real* column = self.basis.column(size)
         self.overlaps.count = size if self.keeps_overlaps() else 0
         cdef real* overlap = row(self.overlaps, self.overlaps.count)
-        if self.keeps_overlaps() and column[size] > STALE:
+        if self.keeps_overlaps() and column[size] > self.least_distance:
             # q = (a - Q w) / d, so A^H q = (A^H a - A^H Q w) / d.
             memcpy(overlap, self.gram_column(self.atoms[self.n_atoms - 1]),
                    self.width * sizeof(real))
@@ -135,10 +154,11 @@ cdef class Orthogonal(Search):
         for k in range(size):
             square += <double> self.x[k] * self.x[k]
         # However large x is, a residual that shows in half of the digits is no exact fit.
-        return min(
-            self.data_epsilon * (4.0 + 2.0 * sqrt(size)) * sqrt(max(square, 1.0)),
-            sqrt(self.data_epsilon),
-        )
+        return min(self.rounding_of(sqrt(max(square, 1.0))), sqrt(self.data_epsilon))
+
+    cdef inline double rounding_of(self, double size) noexcept nogil:
+        """The error in a sum over the atoms that has this size."""
+        return self.data_epsilon * (4.0 + 2.0 * sqrt(self.basis.q.count)) * size
 
     cdef inline double rounding_error(self) noexcept nogil:
         return self.rounding_of_fit() if self.residual_norm ** 2 <= self.data_epsilon else 0.0

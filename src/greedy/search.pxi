@@ -1,6 +1,6 @@
 cdef enum Outcome:
     # The order of `Codes`' table of statuses.
-    EXACT_FIT, MAX_RESIDUAL, N_NONZERO, NO_COLUMN_HELPS, MAX_ITER, GOING
+    EXACT_FIT, MAX_RESIDUAL, N_NONZERO, NO_COLUMN_HELPS, MAX_ITER, CONVERGED, GOING
 
 cdef enum:
     TILE = 4 * VECTORS  # signals that are correlated in one pass
@@ -71,12 +71,13 @@ cdef class Search:
         cdef bint is_batch = y.ndim == 2
         cdef Py_ssize_t count = y.shape[1] if is_batch else 1
         cdef Py_ssize_t tile = max(min(count, TILE, TILE_REALS // (self.length + self.width)), 1)
+        tile = tile if self.dictionary.estimates is None else 1
         cdef Py_ssize_t spare = 2 * max(self.length, self.width)
         self.scores = reserve_reals(
             &self.memory, 2 * self.plane + spare + tile * (self.length + self.width))
         self.allowed = self.scores + self.plane
         self.spare = self.allowed + self.plane
-        if self.cache is None and self.dictionary.gram is None and self.dictionary.fetch > 1:
+        if not self.has_gram() and (self.dictionary.fetch > 1 or self.dictionary.is_sparse):
             self.cache = GramColumns(self.dictionary, self.columns_to_keep(count))
         cdef Report alone
         cdef cnp.ndarray reports = np.empty(count, REPORT) if is_batch else None
@@ -115,6 +116,7 @@ cdef class Search:
             norms[k] = normalise(row(tile, k), self.length)
             if not norms[k] < 1e300:
                 return False
+        self.dictionary.forget_norms()
         self.dictionary.correlate(tile, correlations, &self.scratch)
         self.spend(self.dictionary.entries * tile.count)
         for k in range(tile.count):

@@ -7,7 +7,7 @@ cdef class Span:
     cdef object dtype
 
     def __cinit__(self, Dictionary dictionary):
-        self.dictionary, self.basis = dictionary, Basis(dictionary.length, dictionary.planes)
+        self.dictionary, self.basis = dictionary, Basis(dictionary)
         self.dtype = cnp.PyArray_DescrFromType(
             COMPLEX_TYPE if dictionary.planes == 2 else REAL_TYPE)
 
