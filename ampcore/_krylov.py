@@ -46,7 +46,8 @@ def lanczos(times: Product, probe: Array, tolerance: float, limit: int) -> tuple
     It stops when conjugate gradients on M would, so it serves for the inverse of any M + shift.
     """
     size = real_inner(probe, probe)
-    diagonal, beside = [], [0.0]
+    diagonal: list[float] = []
+    beside = [0.0]
     vector, last = probe / (size**0.5 or 1), 0 * probe
     residual, pivot = 1.0, 1.0
     while len(diagonal) < limit and residual > tolerance:

@@ -88,13 +88,14 @@ def state_evolution(
     if unit < 1e-100:
         raise ValueError(f"the prior {prior} is too small for float64")
     x_formula, z_formula = prior._bind(prior, unit), channel._bind(channel, unit)
-    mean, var = _evaluate(x_formula, np.zeros(1), _native.messages.VAGUE_VARIANCE)[:2]
+    vague = _native.messages.VAGUE_VARIANCE
+    mean, var = _evaluate(x_formula, np.zeros(1), vague)[:2]
     error, square = float(var[0]), float(var[0] + mean[0] ** 2)
     errors: list[float] = []
     converged = False
     while len(errors) < max_iter and not converged:
         last, p_var = error, max(error, _FLOOR)
-        r_var = 1 / max(ratio * _mean_slope(channel, z_formula, unit, p_var, square), 1e-24)
+        r_var = 1 / max(ratio * _mean_slope(channel, z_formula, unit, p_var, square), 1 / vague)
         r, weights = _panels(
             np.divide(prior._landmarks(), unit), r_var**0.5, 1e6 * (1 + r_var**0.5)
         )

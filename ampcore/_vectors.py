@@ -28,8 +28,3 @@ def as_planes(vector: Array, planes: int) -> Array:
 def from_planes(planes: Array) -> Array:
     """Its first axis holds the real part, and then the imaginary one if there is one."""
     return planes[0] if len(planes) == 1 else planes[0] + 1j * planes[1]
-
-
-def link_planes(link: Array, planes: int) -> Array:
-    """The two lines of a border as a side takes them, in shape (2, planes, size)."""
-    return np.ascontiguousarray(as_planes(link, planes).swapaxes(0, 1))

@@ -22,6 +22,8 @@ __all__ = [
     "uniform_normalized",
 ]
 
+_IN_CACHE = 1 << 15  # entries
+
 
 def gaussian(m: int, n: int, rng: Seed = None, dtype: DTypeLike = np.float64) -> Array:
     """Independent N(0, 1/n) entries."""
@@ -56,12 +58,16 @@ def column_correlated(
     m: int, n: int, rho: float, rng: Seed = None, dtype: DTypeLike = np.float64
 ) -> Array:
     """Each row is a stationary AR(1) process of variance 1/n; neighbours correlate by `rho`."""
-    from scipy.signal import lfilter
-
     rho = check_number("rho", rho, -1, 1)
     shocks = gaussian(m, n, rng, dtype)
     shocks[:, 1:] *= (1 - rho**2) ** 0.5
-    return np.asarray(lfilter([1.0], [1.0, -rho], shocks), shocks.dtype)
+    # Each round doubles how many earlier shocks a column has taken in.
+    for rows in np.array_split(shocks, -(-shocks.size // _IN_CACHE)):
+        lag = 1
+        while lag < n and abs(rho**lag) > 1e-18:
+            rows[:, lag:] += rho**lag * rows[:, :-lag]
+            lag *= 2
+    return shocks
 
 
 def ill_conditioned(
@@ -72,10 +78,18 @@ def ill_conditioned(
     The mean square entry is 1/n.
     """
     kappa = check_number("kappa", kappa, 1)
-    left, singular, right = np.linalg.svd(gaussian(m, n, rng, dtype), full_matrices=False)
-    spectrum = kappa ** -(np.arange(singular.size) / singular.size)
+    entries, short = gaussian(m, n, rng, dtype), min(m, n)
+    spectrum = kappa ** -(np.arange(short) / short)
     spectrum *= m**0.5 / np.linalg.norm(spectrum)
-    return (left * spectrum.astype(singular.dtype)) @ right
+    spectrum = spectrum.astype(entries.real.dtype)
+    if 3 * short > 2 * max(m, n):
+        left, _, right = np.linalg.svd(entries, full_matrices=False)
+        return (left * spectrum) @ right
+    # Far from square, a Gaussian matrix is well conditioned, so its Gram matrix loses no digits.
+    wide = entries if m < n else entries.T
+    squares, left = (part[..., ::-1] for part in np.linalg.eigh(wide @ wide.conj().T))
+    shaping = (left * (spectrum / squares**0.5)) @ left.conj().T
+    return shaping @ entries if m < n else entries @ shaping.T
 
 
 def uniform_normalized(m: int, n: int, rng: Seed = None, dtype: DTypeLike = np.float64) -> Array:

@@ -15,25 +15,30 @@ from dataclasses import dataclass
 from functools import partial
 
 import pytest
+from ranking import Ranking
 from threadpoolctl import threadpool_limits
 
 import ampcore
 
 TABLES = pytest.StashKey[dict[str, list[dict[str, str]]]]()
+RANKING = pytest.StashKey[Ranking]()
 
 
 def pytest_addoption(parser):
     parser.addoption("--draws", type=int, default=5, help="random problems per cell of a table")
     parser.addoption("--rounds", type=int, default=7, help="timings of each side of a ratio")
+    parser.addoption("--seed", type=int, default=0, help="of the survey's problems")
 
 
 def pytest_configure(config):
     config.stash[TABLES] = defaultdict(list)
+    config.stash[RANKING] = Ranking(config.getoption("rounds"))
     # Runs of a fixed length end unconverged by design, and the tables show the errors.
     config.addinivalue_line("filterwarnings", "ignore::ampcore.ConvergenceWarning")
 
 
 def pytest_terminal_summary(terminalreporter, config):
+    config.stash[TABLES] |= config.stash[RANKING].tables()
     for title, rows in config.stash[TABLES].items():
         terminalreporter.section(title)
         lines = [list(rows[0]), *(row.values() for row in rows)]
@@ -148,3 +153,10 @@ def ratios(benchmark, pytestconfig):
     """BLAS is held to one thread meanwhile. Pass workers=1 to the solvers."""
     with threadpool_limits(1):
         yield Ratios(benchmark, pytestconfig)
+
+
+@pytest.fixture
+def ranking(pytestconfig):
+    """BLAS is held to one thread meanwhile."""
+    with threadpool_limits(1):
+        yield pytestconfig.stash[RANKING]

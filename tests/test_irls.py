@@ -1,14 +1,23 @@
 """`irls` against linear programming, and against the optimality conditions where there is none."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import linprog
+from scipy.sparse import csr_array
 
 import ampcore
 from ampcore import ConvergenceWarning, Status, matrices
 
 dtypes = pytest.mark.parametrize("dtype", "fdFD")
+
+
+@pytest.fixture(params=["shortcut first", "weighted problems"])
+def irls(request):
+    """A callback leaves the shortcut out."""
+    return partial(ampcore.irls, callback=None if request.param == "shortcut first" else id)
 
 
 def sparse(n, non_zeros, signals, seed=0):
@@ -36,21 +45,21 @@ def assert_optimal_within(A, y, x, radius, tolerance):
 
 @pytest.mark.parametrize("non_zeros", [1, 5, 10, 15, 50])
 @pytest.mark.parametrize("dtype", "fd")
-def test_it_equals_the_linear_programme(non_zeros, dtype):
+def test_it_equals_the_linear_programme(irls, non_zeros, dtype):
     A = matrices.uniform_normalized(30, 50, non_zeros, dtype)
     y = A @ sparse(50, non_zeros, 5)
     expected = np.transpose([linear_programme(A, signal) for signal in y.T])
-    codes = ampcore.irls(A, y)
+    codes = irls(A, y)
     assert_allclose(codes.x, expected, 0, 1e-5)
     assert_array_equal(codes.support, np.abs(expected) > 1e-9)
 
 
 @pytest.mark.parametrize("non_zeros", [1, 2, 3])
 @dtypes
-def test_the_support_of_a_very_sparse_signal_is_exact(non_zeros, dtype):
+def test_the_support_of_a_very_sparse_signal_is_exact(irls, non_zeros, dtype):
     for seed, x in enumerate(sparse(50, non_zeros, 20).T):
         A = matrices.uniform_normalized(30, 50, seed, dtype)
-        assert_array_equal(ampcore.irls(A, A @ x.astype(dtype)).support, x != 0)
+        assert_array_equal(irls(A, A @ x.astype(dtype)).support, x != 0)
 
 
 def gaussian(m=24, n=41):
@@ -75,10 +84,10 @@ awkward = pytest.mark.parametrize("matrix", AWKWARD)
 
 @awkward
 @pytest.mark.parametrize("non_zeros", [3, 20])
-def test_awkward_matrices_reach_the_least_norm(matrix, non_zeros):
+def test_awkward_matrices_reach_the_least_norm(irls, matrix, non_zeros):
     A = AWKWARD[matrix]()
     for y in (A @ sparse(A.shape[1], non_zeros, 3)).T:
-        x = ampcore.irls(A, y).x
+        x = irls(A, y).x
         assert np.linalg.norm(y - A @ x) <= 1e-12 * np.linalg.norm(y)
         assert np.abs(x).sum() == pytest.approx(np.abs(linear_programme(A, y)).sum(), rel=1e-6)
 
@@ -86,20 +95,20 @@ def test_awkward_matrices_reach_the_least_norm(matrix, non_zeros):
 @awkward
 @pytest.mark.parametrize("phase", [1, 1j])
 @pytest.mark.parametrize("fraction", [1e-3, 0.1, 0.9])
-def test_awkward_matrices_are_optimal_within_a_residual(matrix, phase, fraction):
+def test_awkward_matrices_are_optimal_within_a_residual(irls, matrix, phase, fraction):
     A = AWKWARD[matrix]()
     y = A @ (sparse(A.shape[1], 4, 2) @ [1, phase])
     radius = fraction * np.linalg.norm(y)
-    assert_optimal_within(A, y, ampcore.irls(A, y, max_residual=radius).x, radius, 1e-4)
+    assert_optimal_within(A, y, irls(A, y, max_residual=radius).x, radius, 1e-4)
 
 
 @dtypes
 @pytest.mark.parametrize("shape", [(23, 47), (47, 23)], ids=str)
-def test_noisy_signals_are_optimal_and_sparse_within_a_residual(dtype, shape):
+def test_noisy_signals_are_optimal_and_sparse_within_a_residual(irls, dtype, shape):
     A = matrices.gaussian(*shape, 0, dtype)
     noise = matrices.gaussian(shape[0], 4, 1, dtype)
     y = (A @ sparse(shape[1], 4, 4) + 0.2 * noise / np.linalg.norm(noise, axis=0)).astype(dtype)
-    codes = ampcore.irls(A, y, max_residual=0.25)
+    codes = irls(A, y, max_residual=0.25)
     assert_allclose(codes.residual_norm, 0.25, 1e-6)
     assert codes.support.sum(axis=0).max() < 23
     for signal, x in zip(y.T, codes.x.T, strict=True):
@@ -107,9 +116,9 @@ def test_noisy_signals_are_optimal_and_sparse_within_a_residual(dtype, shape):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_a_dense_complex_answer_has_a_dual_certificate(seed):
+def test_a_dense_complex_answer_has_a_dual_certificate(irls, seed):
     A, y = matrices.gaussian(15, 41, seed, "D"), matrices.gaussian(15, 1, 9, "D")[:, 0]
-    codes = ampcore.irls(A, y)
+    codes = irls(A, y)
     assert_allclose(A @ codes.x, y, 0, 1e-12)
     dual = np.linalg.lstsq(A[:, codes.support].conj().T, np.sign(codes.x[codes.support]))[0]
     bound = np.vdot(dual, y).real / np.abs(dual.conj() @ A).max()
@@ -117,9 +126,9 @@ def test_a_dense_complex_answer_has_a_dual_certificate(seed):
 
 
 @pytest.mark.parametrize("radius", [0.0, 0.1])
-def test_turning_y_turns_x(radius):
+def test_turning_y_turns_x(irls, radius):
     A, y = gaussian(), gaussian() @ sparse(41, 12, 3)
-    found, expected = (ampcore.irls(A, turn * y, max_residual=radius) for turn in (1j, 1))
+    found, expected = (irls(A, turn * y, max_residual=radius) for turn in (1j, 1))
     assert_array_equal(found.support, expected.support)
     assert_allclose(found.x, 1j * expected.x, 0, 1e-6)
 
@@ -127,19 +136,19 @@ def test_turning_y_turns_x(radius):
 @dtypes
 @pytest.mark.parametrize("radius", [0.0, 0.1])
 @pytest.mark.parametrize("p", [1.0, 0.5])
-def test_only_the_first_longest_of_parallel_columns_is_used(dtype, radius, p):
+def test_only_the_first_longest_of_parallel_columns_is_used(irls, dtype, radius, p):
     A = matrices.gaussian(24, 41, 0, dtype)
     y, options = A @ sparse(41, 4, 2).astype(dtype), {"max_residual": radius, "p": p}
     turn = 1j if dtype.isupper() else -1
-    x = ampcore.irls(np.hstack([0 * A, A / 2, A, A, turn * A]), y, **options).x.reshape(5, 41, 2)
+    x = irls(np.hstack([0 * A, A / 2, A, A, turn * A]), y, **options).x.reshape(5, 41, 2)
     assert not x[[0, 1, 3, 4]].any()
-    assert_allclose(x[2], ampcore.irls(A, y, **options).x, 1e-6)
+    assert_allclose(x[2], irls(A, y, **options).x, 1e-6)
 
 
-def test_coefficients_of_very_different_sizes_are_all_found():
+def test_coefficients_of_very_different_sizes_are_all_found(irls):
     A, x = gaussian(), np.zeros(41)
     x[:4] = [1, -1e-3, 1e-6, 1e-9]
-    assert_allclose(ampcore.irls(A, A @ x).x, x, 1e-5)
+    assert_allclose(irls(A, A @ x).x, x, 1e-5)
 
 
 @pytest.mark.parametrize("p", [0.1, 0.5])
@@ -163,28 +172,28 @@ def test_a_smaller_p_keeps_the_residual_and_ignores_units(dtype, radius, unit):
     assert_allclose(np.linalg.norm(A @ (codes.x / unit - x), axis=0), radius, 0, 1e-5)
 
 
-def test_a_residual_above_the_signal_gives_zero():
-    codes = ampcore.irls(gaussian(), np.ones(24), max_residual=5)
+def test_a_residual_above_the_signal_gives_zero(irls):
+    codes = irls(gaussian(), np.ones(24), max_residual=5)
     assert codes.converged
     assert not codes.x.any()
 
 
-def test_an_inconsistent_system_gives_the_least_norm_among_least_squares():
+def test_an_inconsistent_system_gives_the_least_norm_among_least_squares(irls):
     A, y = AWKWARD["rank-deficient"](), np.ones(24)
     expected = linear_programme(A, A @ np.linalg.lstsq(A, y)[0])
-    assert_allclose(ampcore.irls(A, y).x, expected, 0, 1e-7)
+    assert_allclose(irls(A, y).x, expected, 0, 1e-7)
     with pytest.warns(ConvergenceWarning, match="max_residual"):
-        codes = ampcore.irls(A, y, max_residual=0.1)
+        codes = irls(A, y, max_residual=0.1)
     assert (codes.converged, codes.status) == (False, Status.NO_COLUMN_HELPS)
     assert_allclose(codes.x, expected, 0, 1e-7)
 
 
 @pytest.mark.parametrize("radius", [0.0, 0.1])
-def test_a_start_does_not_change_the_optimum(radius):
+def test_a_start_does_not_change_the_optimum(irls, radius):
     A, y = gaussian(), gaussian() @ sparse(41, 12, 2)
-    expected = ampcore.irls(A, y, max_residual=radius)
+    expected = irls(A, y, max_residual=radius)
     for start in (expected, ampcore.omp(A, y), ampcore.omp(A, 0 * y), ampcore.omp(A, y[:, ::-1])):
-        assert_allclose(ampcore.irls(A, y, max_residual=radius, start=start).x, expected.x, 0, 1e-6)
+        assert_allclose(irls(A, y, max_residual=radius, start=start).x, expected.x, 0, 1e-6)
 
 
 def test_a_callback_can_stop_it():
@@ -196,3 +205,51 @@ def test_a_callback_can_stop_it():
 def test_a_bad_option_is_refused(option):
     with pytest.raises(ValueError, match=rf"\b{next(iter(option))}\b"):
         ampcore.irls(gaussian(), np.ones(24), **option)
+
+
+@pytest.fixture
+def shortcut_only(monkeypatch):
+    monkeypatch.setattr("ampcore._pursuits.least_norm.Reweighting", None)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("seed", range(3))
+def test_a_long_path_with_many_departures_ends_at_the_optimum(shortcut_only, seed, order):
+    # Eight signals bring in the Gram matrix, whose rounding errors each departure can multiply.
+    A = np.asarray(matrices.gaussian(120, 260, seed), order=order)
+    y = np.random.default_rng(seed).standard_normal((120, 8))
+    codes = ampcore.irls(A, y)
+    assert codes.n_iter.min() > 150
+    assert_allclose(codes.x[:, 0], linear_programme(A, y[:, 0]), 0, 1e-7)
+
+
+@pytest.mark.parametrize("kind", [np.asarray, csr_array])
+@dtypes
+def test_the_shortcut_proves_a_sparse_signal(shortcut_only, instruction_set, dtype, kind):
+    rng = np.random.default_rng(0)
+    A = matrices.gaussian(401, 703, rng, dtype) * (rng.random((401, 703)) < 0.03)
+    x = (sparse(703, 20, 3) * (np.exp(2j) if dtype.isupper() else 1)).astype(dtype)
+    codes = ampcore.irls(kind(A), A @ x)
+    assert_array_equal(codes.support, x != 0)
+    assert_allclose(codes.x, x, 1e-4)
+
+
+def test_an_exact_fit_that_is_not_the_least_is_not_taken():
+    A = np.array([[1, 0, 0.1], [0, 1, 0.1], [0, 0, 0], [0, 0, 0]]) * 1j
+    assert ampcore.omp(A, [1j, 1j, 0, 0]).support.tolist() == [False, False, True]
+    assert_allclose(ampcore.irls(A, [1j, 1j, 0, 0]).x, [1, 1, 0], 0, 1e-9)
+
+
+def test_a_batch_may_mix_proven_and_unproven_signals():
+    A = matrices.gaussian(20, 41, 0, "D")
+    y = np.column_stack([A[:, 3], np.ones(20), np.zeros(20), A[:, 9], np.arange(20)])
+    alone = [ampcore.irls(A, signal, callback=id).x for signal in y.T]
+    codes = ampcore.irls(A, y)
+    assert_allclose(codes.x, np.transpose(alone), 0, 1e-6)
+    assert codes.converged.all()
+
+
+def test_max_iter_limits_both_searches():
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        codes = ampcore.irls(gaussian(), np.ones(24), max_iter=2)
+    assert (codes.n_iter, codes.converged) == (2, False)

@@ -99,3 +99,22 @@ def test_bad_shapes_and_types_are_refused(family):
 def test_a_level_out_of_range_is_refused(family, name, value):
     with pytest.raises(ValueError, match=name):
         FAMILIES[family](3, 4, **{name: value})
+
+
+@pytest.mark.parametrize("rho", [-1.0, 0.0, 0.3, 0.999])
+def test_correlated_columns_follow_the_recursion(rho):
+    expected = matrices.gaussian(70, 1001, 0)
+    for k in range(1, 1001):
+        expected[:, k] = rho * expected[:, k - 1] + (1 - rho**2) ** 0.5 * expected[:, k]
+    np.testing.assert_allclose(matrices.column_correlated(70, 1001, rho, 0), expected, atol=1e-13)
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+@pytest.mark.parametrize("shape", [(20, 50), (50, 20), (30, 30), (1, 4)], ids=str)
+def test_ill_conditioned_keeps_a_gaussian_matrixs_singular_vectors(shape, dtype):
+    left, _, right = np.linalg.svd(matrices.gaussian(*shape, 0, dtype), full_matrices=False)
+    spectrum = 1e8 ** -(np.arange(min(shape)) / min(shape))
+    expected = left * (spectrum * shape[0] ** 0.5 / np.linalg.norm(spectrum)) @ right
+    np.testing.assert_allclose(
+        matrices.ill_conditioned(*shape, 1e8, 0, dtype), expected, atol=1e-11
+    )

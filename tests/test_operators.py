@@ -234,6 +234,17 @@ def test_pursuits_are_exact_with_estimated_column_norms(name, kind):
     assert inner.calls.total() < (4200 if name != "irls" else 20_000)
 
 
+def test_norms_found_for_one_signal_do_not_change_the_next():
+    inner, rng = PartialDCT(4200, 6000), np.random.default_rng(5)
+    gains = rng.uniform(0.5, 2, 6000)
+    A = LinearOperator(
+        inner.shape, lambda x: inner.matvec(gains * x), lambda s: gains * inner.rmatvec(s)
+    )
+    y = rng.standard_normal(4200)
+    first, second = ampcore.omp(A, np.column_stack([y, y]), n_nonzero=30).x.T
+    np.testing.assert_array_equal(second, first)
+
+
 @fixed_length
 @pytest.mark.parametrize("remove_mean", [True, False])
 @pytest.mark.parametrize("types", TYPES)

@@ -289,10 +289,16 @@ def test_an_answer_beyond_single_precision_is_refused(name):
         getattr(ampcore, name)(A, A @ np.full(4, 1e60), *models)
 
 
-@pytest.mark.parametrize(("name", "options"), [("irls", {}), ("omp", {"joint": True})])
+@pytest.mark.parametrize(("name", "options"), [("irls", {"p": 0.5}), ("omp", {"joint": True})])
 def test_subnormal_complex_measurements_are_refused(name, options):
     with pytest.raises(ValueError, match="y is outside the range"):
         getattr(ampcore, name)(np.eye(2), np.full((2, 2), 1e-310j), **options)
+
+
+@pytest.mark.parametrize("name", ["irls", "omp"])
+def test_the_compiled_searches_solve_subnormal_measurements(name):
+    y = np.array([1e-310j, 3e-311])
+    np.testing.assert_allclose(getattr(ampcore, name)(np.eye(2), y).x, y, 1e-9)
 
 
 def test_irls_takes_a_max_residual_of_any_size():

@@ -285,8 +285,8 @@ def test_too_few_measurements_of_near_twin_columns_get_a_wide_variance(seed):
 
 def test_the_matrix_is_decomposed_once(monkeypatch):
     calls, eigh = [], np.linalg.eigh
-    monkeypatch.setattr(np.linalg, "eigh", lambda gram: calls.append(1) or eigh(gram))
     A = matrices.ill_conditioned(150, 300, 100, 0)
+    monkeypatch.setattr(np.linalg, "eigh", lambda gram: calls.append(1) or eigh(gram))
     x = priors.BernoulliGaussian(0.1, 0, 1).sample(300, 1)
     assert ampcore.recover(A, channels.AWGN(1e-7).sample(A @ x, 2)).solver == "vamp"
     assert len(calls) == 1

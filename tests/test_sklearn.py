@@ -2,6 +2,7 @@ import subprocess
 import sys
 import tracemalloc
 
+import mpmath
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,6 +16,7 @@ from sklearn.utils.estimator_checks import check_dataframe_column_names_consiste
 import ampcore
 from ampcore import priors
 from ampcore.sklearn import AMPClassifier, AMPRegressor, OMPRegressor
+from ampcore.sklearn._covariance import Covariance
 
 REGRESSORS = [AMPRegressor, OMPRegressor]
 ESTIMATORS = [*REGRESSORS, AMPClassifier]
@@ -178,3 +180,17 @@ def test_a_missing_extra_is_named():
     code = "import sys; sys.modules['sklearn'] = None; import ampcore.sklearn"
     run = subprocess.run([sys.executable, "-Pc", code], capture_output=True, text=True)
     assert "needs scikit-learn" in run.stderr
+
+
+@pytest.mark.parametrize("precision", [3.0, 1e11])
+@pytest.mark.parametrize("shape", [(12, 30), (30, 12)], ids=str)
+def test_the_variance_of_scores_is_that_of_the_gaussian_posterior(shape, precision):
+    rng = np.random.default_rng(0)
+    design, new = rng.normal(size=shape), rng.normal(size=(5, shape[1]))
+    reach = rng.uniform(0.1, 2, shape[1])
+    with mpmath.workdps(40):
+        rows = mpmath.matrix(design.tolist())
+        inverse = (precision * rows.T * rows + mpmath.diag((1 / reach).tolist())) ** -1
+        expected = [float((row.T * inverse * row)[0]) for row in map(mpmath.matrix, new.tolist())]
+    found = Covariance(design, precision, reach, reach).of_scores(new)
+    np.testing.assert_allclose(found, expected, 1e-8)

@@ -273,7 +273,7 @@ def test_a_large_matrix_is_solved_without_being_written_out(name):
 def test_irls_from_products_finds_the_optimum_of_the_dense_matrix(monkeypatch, types, radius, p):
     A = problem(types, 24, 40)[0]
     y = A[:, [1, 8, 30]] @ [1.0, -2.0, 0.5]
-    solve = partial(ampcore.irls, y=y, p=p, max_residual=radius)
+    solve = partial(ampcore.irls, y=y, p=p, max_residual=radius, callback=id)
     monkeypatch.setattr(sparse_module, "SMALL_ENTRIES", 0)
     assert_same(solve(sparse.csr_array(A)).x, solve(A).x, 1e-4)
 
@@ -293,3 +293,26 @@ def test_a_large_thin_problem_converges_near_the_error_that_it_reports():
     fit = ampcore.gamp(A, channel.sample(A @ x, rng), prior, channel, max_iter=150)
     assert metrics.nmse_db(fit.x, x) < -66
     assert fit.var.sum() == pytest.approx(np.sum((fit.x - x) ** 2), rel=0.3)
+
+
+@pytest.mark.parametrize("types", TYPES)
+@pytest.mark.parametrize("name", ["omp", "ls_omp", "mp", "thresholding"])
+def test_pursuits_on_a_thin_matrix_match_the_dense_one(instruction_set, name, types):
+    rng = np.random.default_rng(0)
+    A = ampcore.matrices.gaussian(301, 503, rng, types[0]) * (rng.random((301, 503)) < 0.02)
+    y = ampcore.matrices.gaussian(301, 3, rng, types[1])
+    found, expected = (
+        getattr(ampcore, name)(B, y, n_nonzero=40).x for B in (sparse.csr_array(A), A)
+    )
+    assert_same(found, expected, 1e-3 if types[0] in "fF" else 1e-9)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_sweeps_settle_quickly_on_short_columns(seed):
+    m, n, rng = 1000, 2500, np.random.default_rng(seed)
+    entries = rng.standard_normal(12 * n), rng.integers(m, size=12 * n), 12 * np.arange(n + 1)
+    A, prior = sparse.csc_array(entries, shape=(m, n)), priors.BernoulliGaussian(0.1, 0.0, 1.0)
+    x = prior.sample(n, rng)
+    y = CHANNEL.sample(A @ x, rng)
+    fit = ampcore.swamp(A, y, prior, CHANNEL, max_iter=60)
+    assert metrics.nmse_db(fit.x, x) < metrics.nmse_db(metrics.genie(A, y, x, 1e-4), x) + 1.5

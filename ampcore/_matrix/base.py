@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -178,9 +178,19 @@ class PreparedMatrix(ABC):
         """GAMP's iteration for messages of type `dtype`."""
 
 
-def separate_passes(
-    products: Products, n: int, dtype: np.dtype[Any]
-) -> AbstractContextManager[Pass]:
+class ImplicitMatrix(PreparedMatrix):
+    """One that is known by its products, and is written out only if it is small."""
+
+    def _is_explicit(self) -> bool:
+        return self._work() <= SMALL_ENTRIES
+
+    _is_decomposable = _is_explicit
+
+    def _vamp_bytes(self) -> int:
+        return super()._vamp_bytes() if self._is_explicit() else 0
+
+
+def separate_pass(products: Products, n: int, dtype: np.dtype[Any]) -> Pass:
     """GAMP's iteration for a matrix that has no fused pass."""
     messages = _native.messages
 
@@ -192,7 +202,7 @@ def separate_passes(
         messages.relay_outputs(exchanges, mean, var)
         messages.receive_inputs(exchanges, *products.adjoint(mean, var))
 
-    return nullcontext(run)
+    return run
 
 
 def by_planes(product: Callable[[Array], Array], vector: Array, dtype: np.dtype[Any]) -> Array:

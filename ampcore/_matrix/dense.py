@@ -23,7 +23,7 @@ from .base import (
     check_entry_size,
     in_step,
     kernel_type,
-    separate_passes,
+    separate_pass,
 )
 from .centring import Centring
 
@@ -37,6 +37,7 @@ _CHUNK = 1 << 25
 _BYTES_PER_THREAD = 1 << 23
 # Matrix products beat a fused pass for each signal from this many signals on.
 _MANY_SIGNALS = 8
+_FEW_SIGNALS = 6  # and they go on until fewer than this many are left
 # The whole Gram matrix pays once about half of its columns are wanted, and this many more to cover
 # the set-up. With very long rows it is slower to read a Gram column than to compute it.
 _GRAM_ATOMS = 200
@@ -136,8 +137,23 @@ class DenseMatrix(PreparedMatrix):
         self, centring: Centring, dtype: np.dtype[Any], plan: Plan
     ) -> AbstractContextManager[Pass]:
         if plan.group > 1:
-            return separate_passes(DenseProducts(self._array, centring), self.shape[1], dtype)
+            return self._group_passes(centring, dtype)
         return self._fused_passes(centring, plan.threads)
+
+    @contextmanager
+    def _group_passes(self, centring: Centring, dtype: np.dtype[Any]) -> Iterator[Pass]:
+        """Matrix products, until so few signals are left that fused passes are quicker."""
+        together = separate_pass(DenseProducts(self._array, centring), self.shape[1], dtype)
+        has_thinned = False
+        with self._fused_passes(centring, 1) as apart:
+
+            def run(exchanges: list[Exchange]) -> None:
+                # There is no way back: a pass by columns leaves out what the products go on from.
+                nonlocal has_thinned
+                has_thinned |= len(exchanges) < _FEW_SIGNALS and not exchanges[0].inputs.starting
+                (apart if has_thinned else together)(exchanges)
+
+            yield run
 
     @contextmanager
     def _fused_passes(self, centring: Centring, threads: int) -> Iterator[Pass]:

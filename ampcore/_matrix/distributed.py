@@ -13,7 +13,7 @@ from dask.delayed import delayed
 
 from .. import _native
 from .._validation import Array, native_type
-from .base import SMALL_ENTRIES, Moments, Pass, Plan, PreparedMatrix
+from .base import ImplicitMatrix, Moments, Pass, Plan
 from .centring import Centring
 from .dense import DenseMatrix
 from .remote_pass import Errand, pack_errand, run_errand
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from .._native.pursuit import Dictionary
 
 
-class DaskMatrix(PreparedMatrix):
+class DaskMatrix(ImplicitMatrix):
     _is_local = False
 
     def __init__(self, array: Any) -> None:
@@ -75,14 +75,6 @@ class DaskMatrix(PreparedMatrix):
 
     def _adjoint(self, s: Array) -> Array:
         return np.sum(self._map(lambda block, s: DenseMatrix(block)._adjoint(s), s.__getitem__), 0)
-
-    def _is_explicit(self) -> bool:
-        return self._work() <= SMALL_ENTRIES
-
-    _is_decomposable = _is_explicit
-
-    def _vamp_bytes(self) -> int:
-        return super()._vamp_bytes() if self._is_explicit() else 0
 
     def _dense(self) -> Array:
         return self._array.compute()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,17 +11,17 @@ import numpy as np
 from .._validation import Array, check_integer, native_type
 from .._vectors import norm
 from .base import (
-    SMALL_ENTRIES,
+    ImplicitMatrix,
     Moments,
     Pass,
     Plan,
-    PreparedMatrix,
     by_planes,
     check_entry_size,
-    separate_passes,
+    separate_pass,
 )
 from .centring import Centring
 from .dense import DenseMatrix
+from .operator_products import OperatorProducts, offset_energy
 
 if TYPE_CHECKING:
     from .._native.pursuit import Dictionary
@@ -29,11 +29,12 @@ if TYPE_CHECKING:
 _FEW_PROBES, _MANY_PROBES = 4, 64
 _EXACT_NORMS = 4096  # products that the pursuits may spend on the columns' norms
 _ADJOINT_ERROR = 1e-3  # relative; single precision and truncated filters stay well inside it
+_UNITS = (1, -1, 1j, -1j)
 _PRODUCTS = ("matvec", "rmatvec")
 _INCOMPLETE = "an operator A needs a shape (m, n), matvec and rmatvec"
 
 
-class OperatorMatrix(PreparedMatrix):
+class OperatorMatrix(ImplicitMatrix):
     """A small one is written out, which makes its answers those of the dense matrix."""
 
     def __init__(self, operator: Any) -> None:
@@ -63,9 +64,9 @@ class OperatorMatrix(PreparedMatrix):
 
     def _probe(self, size: int, seed: int) -> Array:
         """Entries of modulus one, the same in every call."""
-        turns = np.random.default_rng([size, seed]).random(size)
-        values = np.exp(2j * np.pi * turns) if self.dtype.kind == "c" else np.sign(turns - 0.5)
-        return values.astype(self.dtype)
+        choices = np.array(_UNITS if self.dtype.kind == "c" else _UNITS[:2], self.dtype)
+        draws = np.frombuffer(np.random.default_rng([size, seed]).bytes(size), np.uint8)
+        return choices.take(draws % len(choices))
 
     def _apply(self, name: str, vector: Array) -> Array:
         size = self.shape[name.endswith("rmatvec")]
@@ -87,13 +88,8 @@ class OperatorMatrix(PreparedMatrix):
     def _adjoint(self, s: Array) -> Array:
         return by_planes(lambda part: self._apply("rmatvec", part), s, self.dtype)
 
-    def _is_explicit(self) -> bool:
-        return self._work() <= SMALL_ENTRIES
-
-    _is_decomposable = _is_explicit
-
-    def _vamp_bytes(self) -> int:
-        return super()._vamp_bytes() if self._is_explicit() else 0
+    def _squares(self, var: Array, is_adjoint: bool) -> Array:
+        return self._apply("squared_rmatvec" if is_adjoint else "squared_matvec", var).real
 
     def _require_columns(self, solver: str) -> None:
         raise TypeError(
@@ -137,8 +133,8 @@ class OperatorMatrix(PreparedMatrix):
         row_sums = self._forward(np.ones(n)).astype(wide)
         column_sums = self._adjoint(np.ones(m)).conj().astype(wide)
         if self._has_squares:
-            rows = self._apply("squared_matvec", np.ones(n)).real.astype(float)
-            columns = self._apply("squared_rmatvec", np.ones(m)).real.astype(float)
+            rows = self._squares(np.ones(n), False).astype(float)
+            columns = self._squares(np.ones(m), True).astype(float)
             # Both add up to the squared Frobenius norm.
             if abs(rows.sum() - columns.sum()) > _ADJOINT_ERROR * columns.sum():
                 raise ValueError("A's squared_matvec and squared_rmatvec cannot both be of |A|^2")
@@ -148,8 +144,8 @@ class OperatorMatrix(PreparedMatrix):
             rows = self._line_energy(self._forward, n)
             columns = self._line_energy(self._adjoint, m)
             total = (rows.sum() + columns.sum()) / 2
-            rows = rows * (total / (rows.sum() or 1)) + _offset_energy(gamma, c)
-            columns = columns * (total / (columns.sum() or 1)) + _offset_energy(c, gamma)
+            rows = rows * (total / (rows.sum() or 1)) + offset_energy(gamma, c)
+            columns = columns * (total / (columns.sum() or 1)) + offset_energy(c, gamma)
         check_entry_size(float(columns.max() / m) ** 0.5, self.dtype)
         return Moments(row_sums, column_sums, rows, columns)
 
@@ -176,7 +172,9 @@ class OperatorMatrix(PreparedMatrix):
     ) -> AbstractContextManager[Pass]:
         if self._is_explicit() and not self._has_squares:
             return self._written()._passes(centring, dtype, plan)
-        return separate_passes(_OperatorProducts(self, centring, dtype), self.shape[1], dtype)
+        squares = self._squares if self._has_squares else None
+        products = OperatorProducts(self, squares, centring, dtype)
+        return nullcontext(separate_pass(products, self.shape[1], dtype))
 
     def _column_norms(self) -> Array:
         m, n = self.shape
@@ -202,71 +200,6 @@ class OperatorMatrix(PreparedMatrix):
 
     def _allows_threads(self) -> bool:
         return self._is_explicit()
-
-
-class _OperatorProducts:
-    """Without the operator's own |A|^2, the centred one is taken to be of rank one."""
-
-    def __init__(self, matrix: OperatorMatrix, centring: Centring, dtype: np.dtype[Any]) -> None:
-        self._matrix, self._unit, self._dtype = matrix, centring.unit, dtype
-        self._offsets = gamma, c = centring.row_offsets, centring.column_offsets
-        self._is_centred = bool(centring.corner)
-        moments = matrix._moments
-        self._energy = [
-            np.maximum(energy - _offset_energy(own, other), 1e-12 * energy) / self._unit**2
-            for energy, own, other in (
-                (moments.row_energy, gamma, c),
-                (moments.column_energy, c, gamma),
-            )
-        ]
-
-    def forward(self, mean: Array, var: Array) -> tuple[Array, Array]:
-        return self._multiply(mean, var, 0)
-
-    def adjoint(self, mean: Array, var: Array) -> tuple[Array, Array]:
-        return self._multiply(mean, var, 1)
-
-    def _multiply(self, mean: Array, var: Array, side: int) -> tuple[Array, Array]:
-        out_mean = np.empty((len(mean), self._matrix.shape[side]), self._dtype)
-        out_var = np.empty(out_mean.shape, var.dtype)
-        for k in range(len(mean)):
-            out_mean[k], out_var[k] = self._means(mean[k], side), self._variances(var[k], side)
-        return out_mean, out_var
-
-    def _plain(self, vector: Array, side: int) -> Array:
-        return self._matrix._adjoint(vector) if side else self._matrix._forward(vector)
-
-    def _own_and_other(self, side: int) -> tuple[Array, Array]:
-        gamma, c = self._offsets
-        return (c.conj(), gamma.conj()) if side else (gamma, c)
-
-    def _means(self, vector: Array, side: int) -> Array:
-        product = self._plain(vector, side)
-        if self._is_centred:
-            own, other = self._own_and_other(side)
-            product = product - own * vector.sum() - (other * vector).sum()
-        return product / self._unit
-
-    def _variances(self, var: Array, side: int) -> Array:
-        own_energy, other_energy = self._energy[side], self._energy[1 - side]
-        if not self._matrix._has_squares:
-            return own_energy * ((other_energy * var).sum() / (other_energy.sum() or 1))
-        squares = self._matrix._apply("squared_rmatvec" if side else "squared_matvec", var).real
-        if self._is_centred:
-            # |a - o|^2 = |a|^2 - 2 Re(a conj(o)) + |o|^2, with o = own + other.
-            own, other = self._own_and_other(side)
-            cross = own.conj() * (self._plain(var, side) - (other * var).sum())
-            cross = cross + self._plain(other.conj() * var, side)
-            squares = (
-                squares - 2 * cross.real + abs(own) ** 2 * var.sum() + (abs(other) ** 2 * var).sum()
-            )
-        return np.maximum(squares, 0) / self._unit**2
-
-
-def _offset_energy(own: Array, other: Array) -> Array:
-    """The sum over j of |own[i] + other[j]|^2."""
-    cross = 2 * (own.conj() * other.sum()).real
-    return len(other) * np.abs(own) ** 2 + cross + norm(other) ** 2
 
 
 def _inner(left: Array, right: Array) -> complex:

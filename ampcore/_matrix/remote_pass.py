@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from .. import _native
 from .._validation import Array
 from .._vectors import from_planes
+from .border import connect
 from .centring import Centring
 
 if TYPE_CHECKING:
@@ -23,13 +25,7 @@ class Errand:
     message: Array  # what the input side sends, the border's two entries included
     state: Array  # the output side's accepted snapshot, for these rows
     y: Array
-    live_rows: Array
-    live_columns: Array
-    link: Array | None  # between these rows and the border's two entries, as (2, planes, rows)
-    row_offsets: Array
-    centring_corner: tuple[float, ...]
-    column_offsets: Array
-    unit: float
+    centring: Centring  # for these rows
     channel: Any  # with its present values, for these rows
     channel_units: tuple[float, float]  # z's unit, and the floor on the noise
     map_mode: bool
@@ -41,19 +37,19 @@ def pack_errand(exchange: Exchange, centring: Centring, rows: slice) -> Errand:
     channel = signal.learned_models(signal.prior.values, signal.channel.values)[1]
     values = {name: getattr(channel, name) for name in channel._kinds}
     link = centring.border_columns
-    if link is not None:
-        link = np.stack([link.real[:, rows], link.imag[:, rows]][: signal.planes], axis=1)
+    part = replace(
+        centring,
+        row_offsets=centring.row_offsets[rows],
+        live_rows=np.append(centring.live_rows[rows], np.ones(len(centring.corner))),
+        border_columns=None if link is None else link[:, rows],
+        border_rows=None,  # a block's own two extra rows are never read
+        carried=None,
+    )
     return Errand(
         inputs.trial[_native.messages.Field.SENT].copy(),
         outputs.now[:, :, rows].copy(),
         signal.y_planes[:, rows].copy(),
-        centring.live_rows[rows],
-        centring.live_columns,
-        link,
-        centring.row_offsets[rows],
-        centring.corner,
-        centring.column_offsets,
-        centring.unit,
+        part,
         channel._with({name: value[rows] for name, value in values.items() if np.ndim(value)}),
         (signal.z_unit, signal.noise_floor),
         signal.problem.map_mode,
@@ -63,45 +59,28 @@ def pack_errand(exchange: Exchange, centring: Centring, rows: slice) -> Errand:
 
 def run_errand(block: Array, errand: Errand) -> tuple[Array, Array, Array, Array]:
     """The block's forward products, and its share of the adjoint ones."""
-    formulas, messages, field = _native.formulas, _native.messages, _native.messages.Field
-    (m, n), planes, corner = block.shape, len(errand.y), errand.centring_corner
-    free, exact = formulas.Flat([], [], [], 0), formulas.AWGN([0.0], [0.0], [0.0], 0)
+    field, (m, n), planes = _native.messages.Field, block.shape, len(errand.y)
+    # What arrives from another process may start anywhere in a buffer, so it is copied.
+    centring = replace(deepcopy(errand.centring), border_rows=np.zeros((2, n)))
     channel = errand.channel._bind(errand.channel, *errand.channel_units)
-    no_link = None if errand.link is None else np.zeros((2, planes, n))
-    live_rows = np.append(errand.live_rows, np.ones(len(corner)))
-    inputs = messages.InputSide(
-        free, free, planes, errand.map_mode, None, 1, np.array(errand.live_columns), no_link, corner
-    )
-    outputs = messages.OutputSide(
-        channel,
-        exact,
-        planes,
-        errand.map_mode,
-        np.array(errand.y),
-        1,
-        live_rows,
-        None if errand.link is None else np.array(errand.link),
-        corner,
-    )
+    unused = _native.formulas.Flat([], [], [], 0)
+    exchange = connect(unused, channel, errand.y.copy(), centring, errand.map_mode)
+    inputs, outputs = exchange.inputs, exchange.outputs
     inputs.trial[field.SENT], outputs.now[:, :, :m] = errand.message, errand.state
-    exchange = messages.Exchange(inputs, outputs)
     exchange.begin(errand.steps[0], 1.0, errand.steps[1], True)
-    fused = messages.DensePass(
-        np.require(block, requirements=["C", "A"]),
-        False,
-        errand.column_offsets,
-        errand.row_offsets,
-        errand.unit,
-        1,
+    lines, offsets = (
+        np.require(block, None, ["C", "A"]),
+        (centring.column_offsets, centring.row_offsets),
     )
+    fused = _native.messages.DensePass(lines, False, *offsets, centring.unit, 1)
     fused.open(exchange)
     fused.run(0, 0, m)
     fused.close()
 
     forward, adjoint = outputs.trial[field.RECEIVED, :, :m], inputs.trial[field.RECEIVED, :, :n]
     z, z_var = from_planes(forward[:planes]), forward[-1]
-    if errand.link is not None:  # the caller adds the border itself
-        link, extras = from_planes(errand.link.swapaxes(0, 1)), errand.message[:, n : n + 2, None]
+    if (link := centring.border_columns) is not None:  # the caller adds the border itself
+        extras = errand.message[:, n : n + 2, None]
         z = z - (link * from_planes(extras[:planes])).sum(axis=0)
         z_var = z_var - (np.abs(link) ** 2 * extras[-1]).sum(axis=0)
     return z, z_var, from_planes(adjoint[:planes]), adjoint[-1]

@@ -142,11 +142,7 @@ class GaussianMixture(Prior):
             "means": unit * (real + 1j * imaginary if is_complex else real),
             "variances": unit**2 * variances,
         }
-        learned = {name: found[name] for name in self._unknown}
-        for table in learned.values():
-            if isinstance(table, np.ndarray):
-                table.flags.writeable = False
-        return self._with(learned)
+        return self._with({name: found[name] for name in self._unknown})
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator, is_complex: bool) -> Array:
         members, count = self._members()

@@ -75,6 +75,7 @@ class Side(Runner):
     trial: Array
     step: float
     variance_step: float
+    starting: bool
     cost: float
     norm: float
     change: float

@@ -126,7 +126,7 @@ def irls(
                     pieces[k] = piece
                 parts = join(pieces)
         else:
-            watch = callback and (lambda pieces: callback(result(join(pieces))))
+            watch = None if callback is None else lambda pieces: callback(result(join(pieces)))
             parts = join(_finish(reweighted(range(count)), advance, watch))
     found = result(parts)
     warn_of_failures(found, 2)

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .. import _native
+from .._matrix.border import connect
 from .._matrix.centring import Centring
 from .._options import Options, Start
 from .._results import Status
 from .._validation import Array
-from .._vectors import from_planes, link_planes
+from .._vectors import from_planes
 from .damping import AdaptiveDamping, step_control
 from .length import correct_length
 from .problem import Problem, Signal
 from .run import Estimate, Run, mismatch
 from .snapshot import BLEND, CAVITY, DAMPED, RECEIVED, SENT, Snapshot
-
-if TYPE_CHECKING:
-    from .._native.messages import Exchange
 
 # A run has diverged when its cost has risen by this many times the cost that it started with.
 _BLOW_UP = 1e8
@@ -54,12 +52,17 @@ class DampedRun(Run):
     ) -> None:
         super().__init__(Signal(problem, index, centring, start and start.models), options)
         self.centring, self.solver = centring, solver
-        self.exchange = _connect(self.signal, centring, threads, border_in_products)
+        models = self.signal.prior, self.signal.channel
+        self.exchange = connect(
+            *models, self.signal.y_planes, centring, problem.map_mode, threads, border_in_products
+        )
         self.exchange.signal = self.signal
         self.inputs, self.outputs = self.exchange.inputs, self.exchange.outputs
         entries = int(centring.live_rows.sum() + centring.live_columns.sum())
         self.control = step_control(damping, entries, self._largest_step)
         self.default_rule = damping.window is None
+        is_real_mean = not (problem.is_complex or problem.map_mode)
+        self._corrects_length = self.default_rule and problem.sees_only_signs and is_real_mean
         self._best: Snapshot | None = None  # None while the accepted state is the best
         self._best_cost = self._first_cost = math.inf
         self._variance = self._z_variance = 0.0
@@ -164,7 +167,7 @@ class DampedRun(Run):
             self.status = Status.CONVERGED
         elif cost - self._best_cost > _BLOW_UP * (abs(self._first_cost) + inputs.size):
             self.status = Status.DIVERGED
-        elif self.default_rule and problem.sees_only_signs and not problem.map_mode:
+        elif self._corrects_length:
             correct_length(
                 inputs.now,
                 self.outputs.now,
@@ -197,7 +200,8 @@ class DampedRun(Run):
             return True
         if self.control.step >= _HELD_UP or not self._changes:
             return False
-        is_material = self._changes[-1] ** 2 * self.inputs.norm > _MATERIAL**2 * self._variance
+        change = min(self._changes[-1], self.records[-1][2])  # as last accepted, and as last tried
+        is_material = change**2 * self.inputs.norm > _MATERIAL**2 * self._variance
         return is_material or self.control.is_stuck()
 
     def prediction_cost(self) -> float:
@@ -248,30 +252,3 @@ class DampedRun(Run):
                 centring.is_untangled,
             ),
         )
-
-
-def _connect(
-    signal: Signal, centring: Centring, threads: int, border_in_products: bool
-) -> Exchange:
-    formulas, messages, planes = _native.formulas, _native.messages, signal.planes
-
-    def side(kind: Any, formula: Any, border: Any, y: Any, live: Array, link: Array | None) -> Any:
-        if link is not None:
-            link = None if border_in_products else link_planes(link, planes)
-        map_mode = signal.problem.map_mode
-        return kind(formula, border, planes, map_mode, y, threads, live, link, centring.corner)
-
-    # The extra unknowns are free, and the extra rows are noiseless measurements of zero.
-    free, exact = formulas.Flat([], [], [], 0), formulas.AWGN([0.0], [0.0], [0.0], 0)
-    rows = None if centring.border_rows is None else centring.border_rows.conj()
-    return messages.Exchange(
-        side(messages.InputSide, signal.prior, free, None, centring.live_columns, rows),
-        side(
-            messages.OutputSide,
-            signal.channel,
-            exact,
-            signal.y_planes,
-            centring.live_rows,
-            centring.border_columns,
-        ),
-    )

@@ -45,7 +45,7 @@ class Problem:
         self.energy = float(self.matrix._moments.column_energy.sum())
         self.is_thin = self.matrix._is_thin()
         # If so, the length of x is slow to settle, and the solvers take the shortcut in length.py.
-        self.sees_only_signs = channel._sees_only_signs() and not self.is_complex
+        self.sees_only_signs = channel._sees_only_signs()
 
 
 class Signal:

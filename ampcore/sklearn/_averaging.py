@@ -23,7 +23,9 @@ _FOLDS = 5
 _FEW_SAMPLES, _CHEAP = 300, 1e8  # either allows averaging; the second is m * n * min(m, n)
 _TALL = 5  # samples per feature, from which EP's leave-one-out predictions can be trusted
 _NEGLIGIBLE = 5.0  # nats of held-out loss above the best
-_SWEEPS = 50  # of EP for each prior
+_HOPELESS = 7.5  # the same, on the first folds alone
+# EP's most iterations and least tolerance, on all samples and where it only weighs a prior.
+_FINAL, _TRIAL = (50, 1e-3), (25, 2e-2)
 _LOG_GAINS = np.linspace(-1.5, 1.5, 31)
 _GAIN_PRIOR = special.log_softmax(-0.5 * (_LOG_GAINS / np.log(2)) ** 2)  # 1, give or take twofold
 
@@ -66,8 +68,8 @@ def average(design: Array, y: Array, likelihood: Likelihood, with_learned: bool)
 
 
 def _counts(m: int, n: int) -> list[float]:
-    """Beyond m, all counts act like the last."""
-    return [*(count for count in (2.0, 8.0, 32.0, 128.0) if count < min(m, n / 4)), max(n, 1) / 2]
+    """The likeliest first. Beyond m, all counts act like the last."""
+    return [*(count for count in (8.0, 32.0, 2.0, 128.0) if count < min(m, n / 4)), max(n, 1) / 2]
 
 
 class _Trials:
@@ -77,6 +79,7 @@ class _Trials:
         self._rows = [fold_of != fold for fold in range(min(_FOLDS, len(y)))]
         self._rows.append(np.ones(len(y), dtype=bool))
         self._prepared: dict[int, Any] = {}
+        self._leader: list[float] = []  # the best candidate's loss after each fold
         self._calibrations: dict[Candidate, tuple[float, float]] = {}
 
     def solve(self, candidate: Candidate, fold: int = -1) -> tuple[Posterior, Any]:
@@ -92,25 +95,41 @@ class _Trials:
         rate, var = np.ones(self._design.shape[1]), np.full(self._design.shape[1], 4.0)
         rate[:n], var[:n] = count / max(n, 1), (1 - noise) / count
         models = BernoulliGaussian(rate, 0.0, var), likelihood.channel(noise)
-        limits = {"max_iter": min(likelihood.max_iter, _SWEEPS), "tol": max(likelihood.tol, 1e-3)}
+        sweeps, tol = _FINAL if fold < 0 else _TRIAL
+        limits = {"max_iter": min(likelihood.max_iter, sweeps), "tol": max(likelihood.tol, tol)}
         fit = quietly(ep, self._prepared[fold], self._y[rows], *models, **limits)
         return Posterior(fit.x, fit.var, fit.support_prob, noise, fit.n_iter), fit
 
     def loss(self, candidate: Candidate) -> float:
+        """One that falls far behind the best so far is not finished, but extrapolated."""
         design, y, likelihood = self._design, self._y, self._likelihood
         if is_tall(design):
             return float(self.solve(candidate)[1].history.cost[-1])
+        seen, partial = np.zeros(len(y), bool), []
         mean, var = np.empty((2, len(y)))
         for fold, rows in enumerate(self._rows[:-1]):
             model, held = self.solve(candidate, fold)[0], design[~rows]
             covariance = likelihood.covariance(model, design[rows], y[rows])
-            mean[~rows], var[~rows] = held @ model.weights, covariance.of_scores(held) + model.noise
+            mean[~rows] = np.einsum("ij,j", held, model.weights)
+            var[~rows], seen = covariance.of_scores(held) + model.noise, seen | ~rows
+            loss, gain = self._held_out(y[seen], mean[seen], var[seen])
+            partial.append(loss)
+            if self._leader and (behind := loss - self._leader[fold]) > _HOPELESS:
+                return self._leader[-1] + behind * len(y) / seen.sum()
+        if not self._leader or loss < self._leader[-1]:
+            self._leader = partial
+        if likelihood.is_scale_free:
+            self._calibrations[candidate] = gain, float(np.median(var))
+        return loss
+
+    def _held_out(self, y: Array, mean: Array, var: Array) -> tuple[float, float]:
+        """The loss of some predictions, and the gain that they call for."""
+        likelihood = self._likelihood
         if not likelihood.is_scale_free:
-            return likelihood.loss(y, mean, var)
-        logs = _GAIN_PRIOR - [likelihood.loss(y, gain * mean, var) for gain in np.exp(_LOG_GAINS)]
-        gain = float(np.exp(special.softmax(logs) @ _LOG_GAINS))
-        self._calibrations[candidate] = gain, float(np.median(var))
-        return -float(special.logsumexp(logs))
+            return float(likelihood.loss(y, mean, var)), 1.0
+        logs = _GAIN_PRIOR - likelihood.loss(y, np.outer(np.exp(_LOG_GAINS), mean), var)
+        total = np.logaddexp.reduce(logs)
+        return -float(total), float(np.exp(np.exp(logs - total) @ _LOG_GAINS))
 
     def calibrated(self, candidate: Candidate) -> Posterior:
         """If the scale is free, predictive variances become about 1, so margins get averaged."""

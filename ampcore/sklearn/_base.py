@@ -14,7 +14,7 @@ from .._results import ConvergenceWarning, Fit, Status
 from .._validation import Array, check_flag
 from ._features import Features
 
-_BLOCK = 4_000_000  # entries of a dense block of rows
+_BLOCK = 1 << 18  # entries of a dense block of rows, which stays in cache
 _SETTLED = 0.5  # a last move, in posterior standard deviations, that the error bars cover
 
 
@@ -40,7 +40,7 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
     def _designs(self, X: Any) -> Iterator[Any]:
         """The design of new samples, a block of rows at a time."""
         stays_sparse = self._features.is_sparse and sparse.issparse(X)
-        size = X.shape[0] if stays_sparse else max(_BLOCK // X.shape[1], 1)
+        size = X.shape[0] if stays_sparse else max(_BLOCK // X.shape[1], 64)
         return (self._features.design(X[rows]) for rows in gen_batches(X.shape[0], size))
 
 

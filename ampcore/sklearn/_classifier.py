@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
 
 from .._validation import Array, check_integer, check_number
 from ..priors import BernoulliGaussian
@@ -121,5 +122,8 @@ class AMPClassifier(ClassifierMixin, LinearEstimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Array:
         """The most probable class."""
-        odds = self.decision_function(X)
-        return self.classes_[(odds > 0).astype(int) if odds.ndim == 1 else odds.argmax(axis=1)]
+        check_is_fitted(self, "coef_")
+        if len(self.classes_) > 2:
+            return self.classes_[self._margins(X).argmax(axis=1)]
+        scores = self._checked(X) @ self.coef_[0] + self.intercept_[0]
+        return self.classes_[(scores > 0).astype(int)]

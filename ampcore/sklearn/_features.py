@@ -41,8 +41,11 @@ class Features:
         self.map = sparse.csr_array(
             (1 / spread[live], (live, np.arange(live.size))), shape=(n, live.size)
         )
+        # With nothing left out or joined, `map` is diagonal.
+        self._scales = 1 / spread if live.size == n else None
         if merge and live.size:
             self.map = self.map @ _average_copies(self.columns(X))
+            self._scales = self._scales if self.map.shape[1] == n else None
 
     def _stored(self, X: Any) -> Any:
         if not self.is_sparse:
@@ -56,7 +59,10 @@ class Features:
     def columns(self, X: Any) -> Any:
         X = self._stored(X)
         if not self.is_sparse:
-            return (X - self.shift) @ self.map
+            centred = X - self.shift
+            if self._scales is None:
+                return centred @ self.map
+            return np.multiply(centred, self._scales, out=centred)
         ones = sparse.csr_array(np.ones((X.shape[0], 1)))
         return (X - ones @ sparse.csr_array(self.shift[None])) @ self.map
 

@@ -18,6 +18,7 @@ from ._base import is_settled, quietly
 from ._covariance import Covariance
 
 VAGUE = 1e8  # the variance of a weight that has no prior, in units of that of y
+_FREE_INTERCEPT = 1e4  # the same for an intercept, which every sample measures
 EXACT = 1e-24  # a noise variance that is only rounding error, in the same units
 
 
@@ -59,8 +60,8 @@ class Likelihood(ABC):
     def covariance(self, model: Posterior, design: Any, y: Array) -> Covariance: ...
 
     @abstractmethod
-    def loss(self, y: Array, mean: Array, var: Array) -> float:
-        """-ln p(y) up to a constant, if score plus noise has this mean and variance."""
+    def loss(self, y: Array, mean: Array, var: Array) -> Any:
+        """-ln p(y) up to a constant, if score plus noise has this variance and each row's mean."""
 
 
 class Values(Likelihood):
@@ -83,11 +84,11 @@ class Values(Likelihood):
     def covariance(self, model: Posterior, design: Any, y: Array) -> Covariance:
         reach = model.weights**2 + model.var
         if self.intercept:
-            reach[-1] = VAGUE
+            reach[-1] = _FREE_INTERCEPT
         return Covariance(design, 1 / model.noise, reach, model.var)
 
-    def loss(self, y: Array, mean: Array, var: Array) -> float:
-        return float(np.sum((y - mean) ** 2 / var + np.log(var)) / 2)
+    def loss(self, y: Array, mean: Array, var: Array) -> Any:
+        return np.sum((y - mean) ** 2 / var + np.log(var), axis=-1) / 2
 
 
 def _without_mean(array: Array) -> Array:
@@ -118,5 +119,5 @@ class Signs(Likelihood):
         precision = np.clip(hazard * (hazard + margin), 0, 1) / model.noise
         return Covariance(design, precision, model.weights**2 + model.var, model.var)
 
-    def loss(self, y: Array, mean: Array, var: Array) -> float:
-        return -float(special.log_ndtr(y * mean / np.sqrt(var)).sum())
+    def loss(self, y: Array, mean: Array, var: Array) -> Any:
+        return -special.log_ndtr(y * mean / np.sqrt(var)).sum(axis=-1)

@@ -33,7 +33,7 @@ cdef class Side(Runner):
     cdef const double* source_link
     cdef Py_ssize_t source_size, source_stride
     cdef readonly double step, variance_step
-    cdef bint starting
+    cdef readonly bint starting
     cdef readonly double cost, norm, change, variance
 
     def __init__(

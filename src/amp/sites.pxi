@@ -104,17 +104,20 @@ cdef class Sites(Runner):
             renew_sites(self, step, self.y != NULL, 2)
 
     def length_slope(self):
-        """Of the cost along the length of x; see `_solvers/length.py`. For real data.
+        """Of the cost along the length of x; see `_solvers/length.py`.
 
         Taken from the shares as clipped, it is zero at a fixed point.
         """
-        cdef Py_ssize_t i
-        cdef double mean, var, move, slope = 0.0
+        cdef Py_ssize_t i, k
+        cdef double mean, var, move, term, slope = 0.0
+        cdef bint is_score = self.y != NULL
         for i in range(self.size):
-            mean, var = reals(self.cavity_mean)[i], reals(self.cavity_var)[i]
-            move = reals(self.answer)[i] * var if self.y != NULL else reals(self.answer)[i] - mean
-            slope += (1.0 if self.live == NULL else self.live[i]) * (
-                reals(self.shares)[i] + (mean + move) * move / var - (self.y != NULL))
+            term, var = reals(self.shares)[i] - is_score, reals(self.cavity_var)[i]
+            for k in range(self.planes * i, self.planes * (i + 1)):
+                mean = reals(self.cavity_mean)[k]
+                move = reals(self.answer)[k] * var if is_score else reals(self.answer)[k] - mean
+                term += (mean + move) * move / var
+            slope += term if self.live == NULL else self.live[i] * term
         return slope
 
     def rescale(self, double factor):

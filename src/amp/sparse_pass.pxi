@@ -8,7 +8,8 @@ cdef struct SparseRow:
 
 cdef enum:
     PLAIN_ROW = 4 * 8  # bytes
-    ROWS_AHEAD = 48  # non-zeros; from 32 to 96 are equally fast
+    ROWS_AHEAD = 48  # non-zeros, for prefetching
+    STREAM_AHEAD = 384
 
 
 cdef struct Weighted:
@@ -160,7 +161,7 @@ cdef inline int visit_plain(
     """A row is the pairs (score, slope) and (z, z_var), and an entry a acts as the pair (a, a^2)."""
     cdef const int* numbers = self.matrix.rows
     cdef const Py_ssize_t* starts = self.matrix.starts
-    cdef Py_ssize_t j, k, stride = self.exchange.inputs.stride, final = self.matrix.count - 1
+    cdef Py_ssize_t j, k, stride = self.exchange.inputs.stride
     cdef double* incoming = self.exchange.inputs.incoming
     cdef const double* sent = self.exchange.inputs.new(SENT, 0)
     cdef vpair* rows = <vpair*> self.memory.data
@@ -168,8 +169,11 @@ cdef inline int visit_plain(
     cdef vpair x
     for j in range(first, last):
         x = pair(0.0, 0.0)
+        # The hardware loses track of these two streams while the block is denoised and sent back.
+        prefetch(values + starts[j] + STREAM_AHEAD, 0, 3)
+        prefetch(values + starts[j] + STREAM_AHEAD + 8, 0, 3)
+        prefetch(numbers + starts[j] + STREAM_AHEAD, 0, 3)
         for k in range(starts[j], starts[j + 1]):
-            prefetch(rows + 2 * <Py_ssize_t> numbers[min(k + ROWS_AHEAD, final)], 1, 3)
             x += with_square(scale * values[k]) * rows[2 * <Py_ssize_t> numbers[k]]
         incoming[j], incoming[stride + j] = first_of(x), second_of(x)
     self.exchange.inputs.update(self.exchange.inputs.worker(0), first, last)

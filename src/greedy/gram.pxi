@@ -21,8 +21,9 @@ cdef class GramColumns:
         """Keep about `wanted` columns."""
         cdef Py_ssize_t reals = dictionary.plane + dictionary.fetch * dictionary.length
         self.dictionary, self.width = dictionary, dictionary.planes * dictionary.plane
-        self.capacity = 2 * dictionary.fetch + min(
-            wanted, dictionary.n, CACHE_BYTES // (self.width * <Py_ssize_t> sizeof(real)))
+        cdef Py_ssize_t room = CACHE_BYTES // sizeof(real)
+        room = min(room, dictionary.entries) if dictionary.is_sparse else room
+        self.capacity = 2 * dictionary.fetch + min(wanted, dictionary.n, room // self.width)
         cdef size_t tables = (dictionary.n + self.capacity) * sizeof(Py_ssize_t)
         self.candidates = <real*> reserve(&self.memory, reals * sizeof(real) + tables)
         self.atoms = self.candidates + dictionary.plane
