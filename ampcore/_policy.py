@@ -20,6 +20,7 @@ _CHEAP = 4e8  # a second opinion is worth having on any answer that is not sharp
 _EP_LIMIT = 3e10  # about a second an iteration
 _UNDAMPED = 0.8  # GAMP that keeps to such steps is on a matrix where nothing does better
 _SHARP = 3e-3  # an answer's summed variance, over its squared norm
+_NEARLY = 0.5  # a change, over the uncertainty of x
 _CONFIDENT = 0.1  # the same, for an answer that would mislead if it were wrong
 _OVERFIT = 5.0  # nats of evidence that learning the prior can gain even from a dense x
 _CROWDED = 0.8  # non-zeros per measurement at which any data could be fitted
@@ -88,7 +89,8 @@ class Escalation:
             return run.n_own >= budget * (1 if can_go_on else 2)
         # GAMP needs about 25 / step^2 iterations.
         too_slow = run.n_own >= 8 and budget * run.typical_step() ** 2 < 25
-        return can_go_on and (run.n_own >= budget or (too_slow and not self._is_patient))
+        too_slow = too_slow and not (self._is_patient or _is_nearly_there(run))
+        return can_go_on and (run.n_own >= budget or too_slow)
 
     def _is_good(self, method: str, run: Run) -> bool:
         if _is_sharp(run):
@@ -122,6 +124,12 @@ def _is_sharp(run: Run) -> bool:
     sums, (m, n) = run.summary(), run.signal.problem.matrix.shape
     is_crowded = m <= n and sums.non_zeros > _CROWDED * m
     return sums.variance <= _SHARP * sums.norm and not is_crowded
+
+
+def _is_nearly_there(run: Run) -> bool:
+    """Small steps are then due to a few entries that circle well inside the error."""
+    sums = run.summary()
+    return _is_sharp(run) and run.recent_change() ** 2 * sums.norm < _NEARLY**2 * sums.variance
 
 
 def _evidence_over_dense(run: PropagationRun) -> float:

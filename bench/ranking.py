@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 _WORST = 20  # rows of the second table
 _SECONDS_A_ROUND = 0.005
+_LONG = 0.5  # seconds; such a call is timed once
 
 
 class Entry(NamedTuple):
@@ -24,13 +25,15 @@ class Ranking:
         self.entries, self._budget = [], rounds * _SECONDS_A_ROUND
 
     def best(self, run):
-        """Its result and its least time. Only a call of a fifth of a second gets no second try."""
-        times, began = [], time.perf_counter()
-        while sum(times) < self._budget or (len(times) < 2 and sum(times) < 0.2):
-            result = run()
-            times.append(time.perf_counter() - began)
-            began += times[-1]
-        return result, min(times)
+        """Its result and its least time. The first call may import, so it is outside the budget."""
+        began = time.perf_counter()
+        result, least, spent = run(), time.perf_counter() - began, 0.0
+        while least < _LONG and spent < self._budget:
+            began = time.perf_counter()
+            run()
+            seconds = time.perf_counter() - began
+            least, spent = min(least, seconds), spent + seconds
+        return result, least
 
     def add(self, call, kind, case, seconds, yardstick):
         theirs = math.fsum(count * self.best(part)[1] for part, count in yardstick.parts if count)

@@ -113,6 +113,10 @@ class Run(ABC):
         if self.status is None and len(self.records) >= self.options.max_iter:
             self.status = Status.MAX_ITER
 
+    def recent_change(self) -> float:
+        """The largest of the last few accepted steps' relative changes."""
+        return max(self._changes, default=math.inf)
+
     def typical_step(self) -> float:
         """Over this run's last few iterations, counting a rejected step as none."""
         recent = self.records[-min(self.n_own, 20) :]
