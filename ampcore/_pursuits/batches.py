@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from .._native.pursuit import Search
 
 # Multiplications, at about 20 per nanosecond, that pay for a thread or fill one piece of a batch.
-_WORK_PER_THREAD = 1 << 23
+_WORK_PER_THREAD = 1 << 24
 _WORK_PER_PIECE = 1 << 27
 
 
