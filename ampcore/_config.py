@@ -8,7 +8,15 @@ from ._threads import default_workers
 
 
 def show_config() -> None:
-    """Print the versions, the kernel variant in use and the default number of threads."""
+    """Print the versions, the kernel variant in use and the default number of threads.
+
+    Examples
+    --------
+    >>> import ampcore
+    >>> ampcore.show_config()  # doctest: +ELLIPSIS
+    ampcore: ...
+    default workers: ...
+    """
     for package in ("ampcore", "numpy", "scipy"):
         print(f"{package}: {version(package)}")
     print(f"python: {platform.python_version()} on {platform.system()} {platform.machine()}")

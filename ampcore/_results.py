@@ -15,11 +15,29 @@ if TYPE_CHECKING:
 
 
 class ConvergenceWarning(UserWarning):
-    """A solver diverged or fell short of its goal, and returned its best finite iterate."""
+    """A solver diverged or fell short of its goal, and returned its best finite iterate.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> import ampcore
+    >>> with warnings.catch_warnings(action="ignore", category=ampcore.ConvergenceWarning):
+    ...     codes = ampcore.mp([[1, 1], [0, 1]], [0, 1], max_iter=2)
+    >>> codes.converged
+    False
+    """
 
 
 class Status(enum.Enum):
-    """Why a solver stopped."""
+    """Why a solver stopped.
+
+    Examples
+    --------
+    >>> import ampcore
+    >>> status = ampcore.omp([[1, 0], [0, 1]], [3, 4], n_nonzero=1).status
+    >>> status, status.value
+    (Status.N_NONZERO, 'n_nonzero columns were chosen')
+    """
 
     CONVERGED = "the estimate stopped changing"
     EXACT_FIT = "the residual is only rounding error"
@@ -49,6 +67,14 @@ class History:
         The undamped change of the estimate, relative to its norm.
     accepted : ndarray of bool
         Whether the step was kept.
+
+    Examples
+    --------
+    >>> import ampcore
+    >>> A = ampcore.matrices.gaussian(30, 50, rng=0)
+    >>> fit = ampcore.recover(A, A[:, 7])
+    >>> fit.history.change.size == fit.n_iter
+    True
     """
 
     cost: Array
@@ -115,6 +141,14 @@ class Fit(Result):
     solver : str
         The algorithm that gave the answer.
     history : History
+
+    Examples
+    --------
+    >>> import ampcore
+    >>> A = ampcore.matrices.gaussian(30, 50, rng=0)
+    >>> fit = ampcore.recover(A, 2 * A[:, 7] - A[:, 20])
+    >>> fit.support.nonzero()[0], fit.x[fit.support].round(6), fit.converged
+    (array([ 7, 20]), array([ 2., -1.]), True)
     """
 
     x: Array

@@ -30,6 +30,13 @@ class Evolution:
         The same, over the mean square of x.
     converged : bool
         Whether ``mse[-1]`` is the final error.
+
+    Examples
+    --------
+    >>> import ampcore
+    >>> models = ampcore.priors.Gaussian(var=1.0), ampcore.channels.AWGN(var=1.0)
+    >>> ampcore.state_evolution(*models, ratio=1.0).mse[:3].round(3)
+    array([0.667, 0.625, 0.619])
     """
 
     mse: Array

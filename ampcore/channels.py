@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from ._models.base import FIRST_NOISE, Channel, standard_normal
+from ._models.base import FIRST_NOISE, Channel, add_noise
 from ._models.parameters import NOISE, RATE, SCALE, Parameter
 from ._models.quantized import Quantized
 from ._validation import Array
@@ -27,6 +27,12 @@ class AWGN(Channel):
     ----------
     var : float, array or None
         The noise variance; 0 is the noiseless case.
+
+    Examples
+    --------
+    >>> from ampcore import channels
+    >>> channels.AWGN(var=1.0).posterior(y=[4.0], p=0.0, var=3.0)[:2]
+    (array([3.]), array([0.75]))
     """
 
     var: Parameter = None
@@ -36,7 +42,7 @@ class AWGN(Channel):
     _n_statistics = 2
 
     def _draw(self, z: Array, rng: np.random.Generator) -> Array:
-        return _add_noise(z, self.var, rng)
+        return add_noise(z, self.var, rng)
 
     def _guess(self, power: float) -> Self:
         return self._with({"var": FIRST_NOISE * power})
@@ -52,6 +58,13 @@ class Outliers(Channel):
         The expected fraction of outliers.
     var, outlier_var : float, array or None
         The noise variance of an ordinary measurement, and of an outlier.
+
+    Examples
+    --------
+    >>> from ampcore import channels
+    >>> channel = channels.Outliers(rate=0.1, var=0.01, outlier_var=1e4)
+    >>> channel.posterior(y=[1.0, 50.0], p=0.0, var=1.0)[0].round(1)
+    array([1., 0.])
     """
 
     rate: Parameter = None
@@ -64,7 +77,7 @@ class Outliers(Channel):
 
     def _draw(self, z: Array, rng: np.random.Generator) -> Array:
         is_outlier = rng.random(z.shape) < self.rate
-        return _add_noise(z, np.where(is_outlier, self.outlier_var, self.var), rng)
+        return add_noise(z, np.where(is_outlier, self.outlier_var, self.var), rng)
 
     def _guess(self, power: float) -> Self:
         return self._with({"rate": 0.1, "var": FIRST_NOISE * power, "outlier_var": 2 * power})
@@ -108,6 +121,12 @@ class Probit(_OneBit):
     ----------
     var : float, array or None
         The variance of the noise.
+
+    Examples
+    --------
+    >>> from ampcore import channels
+    >>> channels.Probit(var=1.0).posterior(y=[-1, 1], p=0.0, var=1.0)[0].round(3)
+    array([-0.564,  0.564])
     """
 
     var: Parameter = None
@@ -124,7 +143,7 @@ class Probit(_OneBit):
             )
 
     def _draw(self, z: Array, rng: np.random.Generator) -> Array:
-        return self._noiseless(_add_noise(z, self.var, rng))
+        return self._noiseless(add_noise(z, self.var, rng))
 
     def _guess(self, power: float) -> Self:
         return self._with({"var": FIRST_NOISE * power})
@@ -134,6 +153,12 @@ class Sign(Probit):
     """The sign of z, without noise. `y` is ±1, 0/1 or boolean.
 
     Signs say nothing about the length of x, so the estimate takes it from the prior.
+
+    Examples
+    --------
+    >>> from ampcore import channels
+    >>> channels.Sign().sample([-0.2, 3.0])
+    array([-1.,  1.])
     """
 
     def __init__(self) -> None:
@@ -153,6 +178,12 @@ class Logistic(_OneBit):
     ----------
     scale : float, array or None
         Only the ratio of x to `scale` shows in y. Give 1 for coefficients that are log-odds.
+
+    Examples
+    --------
+    >>> from ampcore import channels
+    >>> channels.Logistic(scale=1.0).posterior(y=[0, 1], p=0.0, var=1.0)[0].round(2)
+    array([-0.41,  0.41])
     """
 
     scale: Parameter = None
@@ -172,7 +203,3 @@ class Logistic(_OneBit):
 
     def _size_of_z(self, y: Array) -> float:
         return 0.0 if self.scale is None else float(np.mean(self.scale)) * _LOGISTIC_VARIANCE**0.5
-
-
-def _add_noise(z: Array, var: Parameter, rng: np.random.Generator) -> Array:
-    return z + np.sqrt(var) * standard_normal(z.shape, rng, z.dtype.kind == "c")

@@ -26,7 +26,14 @@ _IN_CACHE = 1 << 15  # entries
 
 
 def gaussian(m: int, n: int, rng: Seed = None, dtype: DTypeLike = np.float64) -> Array:
-    """Independent N(0, 1/n) entries."""
+    """Independent N(0, 1/n) entries.
+
+    Examples
+    --------
+    >>> from ampcore import matrices
+    >>> print(round(1000 * matrices.gaussian(500, 1000, rng=0).var(), 2))
+    1.0
+    """
     m, n, kind = _check(m, n, dtype)
     real = np.finfo(kind).dtype
     planes = kind.itemsize // real.itemsize
@@ -38,7 +45,14 @@ def gaussian(m: int, n: int, rng: Seed = None, dtype: DTypeLike = np.float64) ->
 def nonzero_mean(
     m: int, n: int, mean: float, rng: Seed = None, dtype: DTypeLike = np.float64
 ) -> Array:
-    """Independent N(mean, 1/n) entries."""
+    """Independent N(mean, 1/n) entries.
+
+    Examples
+    --------
+    >>> from ampcore import matrices
+    >>> print(round(matrices.nonzero_mean(500, 1000, mean=0.1, rng=0).mean(), 3))
+    0.1
+    """
     mean = check_number("mean", mean)
     entries = gaussian(m, n, rng, dtype)
     entries += mean
@@ -46,7 +60,15 @@ def nonzero_mean(
 
 
 def low_rank(m: int, n: int, rank: int, rng: Seed = None, dtype: DTypeLike = np.float64) -> Array:
-    """``U @ V / n``, where U (m, rank) and V (rank, n) have independent N(0, 1) entries."""
+    """``U @ V / n``, where U (m, rank) and V (rank, n) have independent N(0, 1) entries.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ampcore import matrices
+    >>> print(np.linalg.matrix_rank(matrices.low_rank(50, 100, rank=7, rng=0)))
+    7
+    """
     m, n, kind = _check(m, n, dtype)
     rank, rng = check_integer("rank", rank, 1), np.random.default_rng(rng)
     left = standard_normal((m, rank), rng, kind.kind == "c")
@@ -57,7 +79,16 @@ def low_rank(m: int, n: int, rank: int, rng: Seed = None, dtype: DTypeLike = np.
 def column_correlated(
     m: int, n: int, rho: float, rng: Seed = None, dtype: DTypeLike = np.float64
 ) -> Array:
-    """Each row is a stationary AR(1) process of variance 1/n; neighbours correlate by `rho`."""
+    """Each row is a stationary AR(1) process of variance 1/n; neighbours correlate by `rho`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ampcore import matrices
+    >>> A = matrices.column_correlated(100_000, 3, rho=0.9, rng=0)
+    >>> np.corrcoef(A.T)[0].round(2)
+    array([1.  , 0.9 , 0.81])
+    """
     rho = check_number("rho", rho, -1, 1)
     shocks = gaussian(m, n, rng, dtype)
     shocks[:, 1:] *= (1 - rho**2) ** 0.5
@@ -76,6 +107,13 @@ def ill_conditioned(
     """Random singular vectors, and singular values that fall by ``kappa ** (1 / min(m, n))``.
 
     The mean square entry is 1/n.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ampcore import matrices
+    >>> print(round(np.linalg.cond(matrices.ill_conditioned(200, 400, kappa=100, rng=0))))
+    98
     """
     kappa = check_number("kappa", kappa, 1)
     entries, short = gaussian(m, n, rng, dtype), min(m, n)
@@ -93,7 +131,15 @@ def ill_conditioned(
 
 
 def uniform_normalized(m: int, n: int, rng: Seed = None, dtype: DTypeLike = np.float64) -> Array:
-    """Entries uniform in [-1, 1), with each column then scaled to unit norm."""
+    """Entries uniform in [-1, 1), with each column then scaled to unit norm.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from ampcore import matrices
+    >>> np.linalg.norm(matrices.uniform_normalized(30, 3, rng=0), axis=0).round(9)
+    array([1., 1., 1.])
+    """
     m, n, kind = _check(m, n, dtype)
     is_complex = kind.kind == "c"
     entries = np.random.default_rng(rng).uniform(-1, 1, (m, n * (1 + is_complex)))

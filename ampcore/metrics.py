@@ -15,7 +15,14 @@ __all__ = ["genie", "nmse", "nmse_db", "support_distance"]
 
 
 def nmse(estimate: Any, truth: Any) -> Any:
-    """``||estimate - truth||^2 / ||truth||^2``. If truth is zero: 0 when exact, else infinity."""
+    """``||estimate - truth||^2 / ||truth||^2``. If truth is zero: 0 when exact, else infinity.
+
+    Examples
+    --------
+    >>> from ampcore import metrics
+    >>> print(metrics.nmse([2.0, 1.0], [2.0, 0.0]))
+    0.25
+    """
     estimate, truth = _pair(estimate, truth)
     unit = np.abs(truth).max(axis=0, initial=0.0)
     unit = np.where(unit > 0, unit, 1.0)
@@ -25,7 +32,14 @@ def nmse(estimate: Any, truth: Any) -> Any:
 
 
 def nmse_db(estimate: Any, truth: Any) -> Any:
-    """`nmse` in decibels: -20 is a relative error of 10%, and -60 of 0.1%."""
+    """`nmse` in decibels: -20 is a relative error of 10%, and -60 of 0.1%.
+
+    Examples
+    --------
+    >>> from ampcore import metrics
+    >>> print(metrics.nmse_db([1.1], [1.0]).round(6))
+    -20.0
+    """
     with np.errstate(divide="ignore"):
         return 10 * np.log10(nmse(estimate, truth))
 
@@ -35,6 +49,12 @@ def support_distance(estimate: Any, truth: Any) -> Any:
 
     Either argument may be a boolean mask. Pass ``fit.support`` for a message-passing result, whose
     `x` has no exact zeros.
+
+    Examples
+    --------
+    >>> from ampcore import metrics
+    >>> print(metrics.support_distance([1, 1, 0], [1, 0, 1]))
+    0.5
     """
     found, true = (array != 0 for array in _pair(estimate, truth))
     larger = np.maximum(found.sum(axis=0), true.sum(axis=0))
@@ -55,6 +75,12 @@ def genie(A: Any, y: Any, support: Any, noise_var: Any = 0.0, signal_var: Any = 
         oracle that also knows the outliers.
     signal_var : float or array of shape (n,)
         The variance of the non-zeros.
+
+    Examples
+    --------
+    >>> from ampcore import metrics
+    >>> metrics.genie([[1, 0, 1], [0, 1, 1]], [2.0, 4.0], support=[False, False, True]).round(9)
+    array([0., 0., 3.])
     """
     A = as_matrix(A)._dense()
     (m, n), y, mask = A.shape, as_measurements(y, len(A)), as_float_array("support", support) != 0

@@ -48,6 +48,14 @@ def estimate(
     Returns
     -------
     Axes
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> import ampcore
+    >>> A = ampcore.matrices.gaussian(30, 50, rng=0)
+    >>> ampcore.plot.estimate(ampcore.recover(A, A[:, 7]), ax=Figure().subplots()).get_xlabel()
+    'entry'
     """
     if not isinstance(fit, Result):
         raise TypeError(f"fit must be a solver's result, not {type(fit).__name__}")
@@ -107,6 +115,14 @@ def convergence(
     Returns
     -------
     Axes
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> import ampcore
+    >>> A = ampcore.matrices.gaussian(30, 50, rng=0)
+    >>> ampcore.plot.convergence(ampcore.recover(A, A[:, 7]), ax=Figure().subplots()).get_ylabel()
+    'relative change of x'
     """
     if not isinstance(fit, Fit):
         raise TypeError(f"fit must be a Fit, which has a history, not {type(fit).__name__}")
@@ -161,6 +177,14 @@ def phase_diagram(
     Returns
     -------
     Axes
+
+    Examples
+    --------
+    >>> from matplotlib.figure import Figure
+    >>> import ampcore
+    >>> ax = ampcore.plot.phase_diagram([0.25, 0.5], ax=Figure().subplots())
+    >>> ax.lines[0].get_ydata().round(1)
+    array([0.5, 0.6])
     """
     nmse = check_number("nmse", nmse, 0, 1, "()")
     if prior is not None and not callable(prior):

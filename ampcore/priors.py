@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from ._models.base import Prior, recoverable_rate, standard_normal
+from ._models.base import Prior, first_rate, standard_normal
 from ._models.discrete import Discrete
 from ._models.mixture import GaussianMixture
 from ._models.parameters import MEAN, RATE, REAL_MEAN, SCALE, VARIANCE, Parameter
@@ -37,6 +37,12 @@ class BernoulliGaussian(Prior):
         The expected fraction of non-zeros.
     mean, var : float, array or None
         The mean and variance of the non-zeros.
+
+    Examples
+    --------
+    >>> from ampcore import priors
+    >>> priors.BernoulliGaussian(rate=0.1, var=1.0).support_prob([0.0, 0.3, 1.0], 0.01).round(2)
+    array([0.01, 0.49, 1.  ])
     """
 
     rate: Parameter = None
@@ -59,9 +65,7 @@ class BernoulliGaussian(Prior):
         return np.where(rng.random(shape) < self.rate, slab, 0)
 
     def _guess(self, power: float, ratio: float) -> Self:
-        rate = (
-            recoverable_rate(ratio) if self.rate is None else max(float(np.mean(self.rate)), 1e-9)
-        )
+        rate = first_rate(self.rate, ratio)
         return self._with({"rate": rate, "mean": 0.0, "var": power / rate})
 
     def _power(self) -> float | None:
@@ -84,6 +88,12 @@ class NonNegative(Prior):
         The expected fraction of non-zeros.
     mean, var : float, array or None
         Of the Gaussian before it is cut. With ``mean=0``, `var` is the non-zeros' mean square.
+
+    Examples
+    --------
+    >>> from ampcore import priors
+    >>> priors.NonNegative(rate=0.5, var=1.0).posterior([-1.0, 1.0], 0.01)[0].round(2)
+    array([0.  , 0.99])
     """
 
     rate: Parameter = None
@@ -115,9 +125,7 @@ class NonNegative(Prior):
         return np.where(rng.random(shape) < self.rate, slab, 0)
 
     def _guess(self, power: float, ratio: float) -> Self:
-        rate = (
-            recoverable_rate(ratio) if self.rate is None else max(float(np.mean(self.rate)), 1e-9)
-        )
+        rate = first_rate(self.rate, ratio)
         return self._with({"rate": rate, "mean": 0.0, "var": power / rate})
 
     def _power(self) -> float | None:
@@ -146,6 +154,12 @@ class Gaussian(Prior):
     Parameters
     ----------
     mean, var : float, array or None
+
+    Examples
+    --------
+    >>> from ampcore import priors
+    >>> priors.Gaussian(var=3.0).posterior([4.0], 1.0)[:2]
+    (array([3.]), array([0.75]))
     """
 
     mean: Parameter = 0.0
@@ -179,6 +193,13 @@ class Laplace(Prior):
     Parameters
     ----------
     scale : float, array or None
+
+    Examples
+    --------
+    >>> import ampcore
+    >>> models = ampcore.priors.Laplace(scale=1.0), ampcore.channels.AWGN(var=1.0)
+    >>> ampcore.gamp([[1, 0], [0, 1]], [3.0, 0.5], *models, mode="map").x.round(4)
+    array([ 0.6542, -0.    ])
     """
 
     scale: Parameter = None
@@ -206,7 +227,15 @@ class Laplace(Prior):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Flat(Prior):
-    """No preference for any value; with Gaussian noise this is least squares. Needs m >= n."""
+    """No preference for any value; with Gaussian noise this is least squares. Needs m >= n.
+
+    Examples
+    --------
+    >>> import ampcore
+    >>> models = ampcore.priors.Flat(), ampcore.channels.AWGN(var=1.0)
+    >>> ampcore.ep([[1], [1], [1]], [1.0, 2.0, 6.0], *models).x.round(2)
+    array([3.])
+    """
 
     _formula = "Flat"
 

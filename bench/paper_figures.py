@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from tqdm import tqdm
 
 import ampcore
-from ampcore import channels, matrices, metrics, priors
+from ampcore import channels, matrices, metrics, plot
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
@@ -145,29 +145,14 @@ def print_shares(results, seeds, n):
         print("|", " | ".join(cells), "|")
 
 
-def transition(ratio):
-    """The largest k / m that state evolution solves, by bisection."""
-    low, high = 0.0, 1.0
-    for _ in range(8):
-        middle = (low + high) / 2
-        prior = priors.BernoulliGaussian(middle * ratio, 0.0, 1.0)
-        is_solved = ampcore.state_evolution(prior, channels.AWGN(1e-9), ratio).nmse[-1] < 1e-4
-        low, high = (middle, high) if is_solved else (low, middle)
-    return (low + high) / 2
-
-
 def draw_phases(results, seeds, n):
     figure = Figure(figsize=(6.5, 5), layout="constrained")
     axes = figure.subplots()
     cells = product(CROWDING, RATIOS, seeds)
     solved = [results["phases", r, c, seed, n, "recover"] < 1e-4 for c, r, seed in cells]
     shares = np.reshape(solved, (len(CROWDING), len(RATIOS), -1)).mean(axis=2)
-    mesh = axes.pcolormesh(RATIOS, CROWDING, shares, cmap="Blues", vmin=0, vmax=1)
-    axes.plot(RATIOS, [transition(ratio) for ratio in RATIOS], "C3", label="state evolution")
-    axes.set(xlabel="Measurements, m / n", ylabel="Non-zeros, k / m")
-    axes.set_title(f"recover, told nothing: n = {n}, {len(seeds)} draws a cell")
-    axes.legend(loc="upper left")
-    figure.colorbar(mesh, label="Share of draws below −40 dB")
+    plot.phase_diagram(RATIOS, CROWDING, shares, channel=channels.AWGN(1e-9), ax=axes)
+    axes.set_title(f"recover, told nothing, to −40 dB: n = {n}, {len(seeds)} draws a cell")
     return figure
 
 

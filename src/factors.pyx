@@ -109,7 +109,7 @@ cdef class Factors:
         return 1.0 / var if self.is_adjoint else var
 
     cdef int load_panel(self, Py_ssize_t first, const double* var) except -1 nogil:
-        """Copy columns of B, each times the root of its weight if there are any. Returns how many."""
+        """Copy columns of B, times the roots of their weights if given. Returns how many."""
         cdef Py_ssize_t i, j, height = self.height, count = min(self.long - first, PANEL)
         cdef const double* source = reals(self.wide) + first * height
         cdef double* panel = self.panel

@@ -5,6 +5,7 @@ It needs the extras ``plot`` and ``sklearn``.
 
 import argparse
 import inspect
+import re
 import sys
 from collections.abc import Iterator
 from importlib import import_module
@@ -21,16 +22,28 @@ NOT_CALLED = {
 }
 HEAD = """# Reference
 
-Every public name, with its signature and the summary from its docstring. `help(ampcore.gamp)` and
-the like give the parameters and examples. A class without a signature is one that ampcore returns
-or that you subclass. `python tools/write_reference.py` writes this page.
+Every public name, from its docstring. A class without a signature is one that ampcore returns or
+that you subclass. `python tools/write_reference.py` writes this page.
 """
+SECTION = re.compile(r"\n\n(\w+)\n-+\n")
 
 
-def summary(thing: Any) -> str:
+def markdown(thing: Any) -> Iterator[str]:
+    """The paragraphs of a NumPy-style docstring."""
     if not (doc := inspect.getdoc(thing)):
         sys.exit(f"{thing!r} has no docstring")
-    return " ".join(doc.split("\n\n")[0].split()).replace("``", "`").replace("|", r"\|")
+    text, *sections = SECTION.split(doc)
+    yield text.replace("``", "`")
+    for title, body in zip(sections[::2], sections[1::2], strict=True):
+        if title == "Examples":
+            yield f"```pycon\n{body}\n\n```"
+            continue
+        rows = [f"| {title} | |", "|---|---|"]
+        for entry in re.split(r"\n(?! )", body.replace("``", "`").replace("|", r"\|")):
+            head, *words = (line.strip() for line in entry.splitlines())
+            name, _, kind = head.partition(" : ")
+            rows.append(f"| `{name}` | {' '.join(([f'*{kind}.*'] if kind else []) + words)} |")
+        yield "\n".join(rows)
 
 
 def signature(thing: Any) -> str:
@@ -57,13 +70,21 @@ def methods(cls: type) -> Iterator[tuple[str, Any]]:
 
 
 def section(module: Any) -> Iterator[str]:
-    yield from ("", f"## `{module.__name__}`", "", summary(module), "")
-    yield from ("| Name | Summary |", "|---|---|")
-    for name in sorted(set(module.__all__) - set(SUBMODULES), key=str.swapcase):
+    names = sorted(set(module.__all__) - set(SUBMODULES), key=str.swapcase)
+    yield f"## `{module.__name__}`"
+    yield from markdown(module)
+    yield ", ".join(f"[`{name}`](#{name.lower()})" for name in names)
+    for name in names:
         thing = getattr(module, name)
-        yield f"| `{name}{'' if name in NOT_CALLED else signature(thing)}` | {summary(thing)} |"
+        if ">>>" not in (thing.__doc__ or ""):
+            sys.exit(f"{name} has no example")
+        yield f"### `{name}`"
+        if name not in NOT_CALLED:
+            yield f"`{name}{signature(thing)}`"
+        yield from markdown(thing)
         for attribute, method in methods(thing) if inspect.isclass(thing) else ():
-            yield f"| `{name}.{attribute}{signature(method)}` | {summary(method)} |"
+            yield f"#### `{name}.{attribute}{signature(method)}`"
+            yield from markdown(method)
 
 
 def main() -> None:
@@ -71,7 +92,7 @@ def main() -> None:
     parser.add_argument("--check", action="store_true", help="write nothing; fail if out of date")
     check = parser.parse_args().check
     modules = [ampcore, *(import_module(f"ampcore.{name}") for name in SUBMODULES)]
-    text = HEAD + "".join(f"{line}\n" for module in modules for line in section(module))
+    text = HEAD + "".join(f"\n{part}\n" for module in modules for part in section(module))
     if not check:
         PAGE.write_text(text, encoding="utf-8")
     elif not PAGE.exists() or PAGE.read_text(encoding="utf-8") != text:

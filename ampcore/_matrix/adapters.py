@@ -54,6 +54,13 @@ def prepare(A: Any) -> PreparedMatrix:
     Returns
     -------
     PreparedMatrix
+
+    Examples
+    --------
+    >>> import ampcore
+    >>> prepared = ampcore.prepare([[1, 0, 1], [0, 1, 1]])
+    >>> [ampcore.omp(prepared, y).support.nonzero()[0] for y in ([2, 0], [3, 3])]
+    [array([0]), array([2])]
     """
     matrix = _special(A, True)
     if matrix is None:

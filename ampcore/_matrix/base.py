@@ -70,6 +70,12 @@ class PreparedMatrix(ABC):
     shape : tuple of int
     dtype : numpy.dtype
         The type that the solvers compute in.
+
+    Examples
+    --------
+    >>> import ampcore
+    >>> ampcore.prepare([[1, 0, 1], [0, 1, 1]])
+    PreparedMatrix(shape=(2, 3), dtype=float64)
     """
 
     _is_sparse = False

@@ -167,7 +167,18 @@ class Model:
 
 
 class Prior(Model):
-    """The distribution of each entry of x. For your own, subclass it and write `posterior`."""
+    """The distribution of each entry of x. For your own, subclass it and write `posterior`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import ampcore
+    >>> class PlusMinus(ampcore.priors.Prior):
+    ...     def posterior(self, r, var):
+    ...         return np.tanh(r / var), 1 - np.tanh(r / var) ** 2
+    >>> ampcore.ep(np.eye(2), [0.8, -1.1], PlusMinus(), ampcore.channels.AWGN(0.05)).x.round(3)
+    array([ 1., -1.])
+    """
 
     def posterior(self, r: Array, var: Array) -> Posterior:
         """What is known of x, given ``r = x + N(0, var)``, entry by entry.
@@ -213,7 +224,19 @@ class Prior(Model):
 
 
 class Channel(Model):
-    """The distribution of each y, given z = Ax. For your own, subclass it and write `posterior`."""
+    """The distribution of each y, given z = Ax. For your own, subclass it and write `posterior`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import ampcore
+    >>> class Doubled(ampcore.channels.Channel):  # y = 2 z + noise of variance 0.04
+    ...     def posterior(self, y, p, var):
+    ...         gain = var / (var + 0.01)
+    ...         return p + gain * (y / 2 - p), 0.01 * gain
+    >>> ampcore.ep(np.eye(2), [2.0, -4.0], ampcore.priors.Gaussian(var=9.0), Doubled()).x.round(1)
+    array([ 1., -2.])
+    """
 
     _measures_values: ClassVar[bool] = True  # y is z plus noise, so y shows the scale of z
 
@@ -286,10 +309,19 @@ def recoverable_rate(ratio: float) -> float:
     return min(0.5, ratio / (2 * float(np.log(1 / ratio)) + 1.2))
 
 
+def first_rate(given: Any, ratio: float) -> float:
+    """The fraction of non-zeros that learning starts from."""
+    return recoverable_rate(ratio) if given is None else max(float(np.mean(given)), 1e-9)
+
+
 def standard_normal(shape: tuple[int, ...], rng: np.random.Generator, is_complex: bool) -> Array:
     if is_complex:
         return (rng.standard_normal(shape) + 1j * rng.standard_normal(shape)) * np.sqrt(0.5)
     return rng.standard_normal(shape)
+
+
+def add_noise(z: Array, var: Any, rng: np.random.Generator) -> Array:
+    return z + np.sqrt(var) * standard_normal(z.shape, rng, z.dtype.kind == "c")
 
 
 def _broadcast(**arrays: Any) -> list[Array]:

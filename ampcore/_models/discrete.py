@@ -27,6 +27,12 @@ class Discrete(Prior):
     probs : array, shape (k,) or (n, k), or None
         Their probabilities, for all entries or for each; they are scaled to sum to one. If more
         than 33 are learned, values of about the same modulus share one.
+
+    Examples
+    --------
+    >>> from ampcore import priors
+    >>> priors.Discrete([0, 1], probs=[0.5, 0.5]).posterior([0.1, 0.5, 0.9], 0.1)[0].round(2)
+    array([0.02, 0.5 , 0.98])
     """
 
     values: Any

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import _native
 from .._validation import Array, as_float_array, check_integer
-from .base import Prior, recoverable_rate, standard_normal
+from .base import Prior, first_rate, standard_normal
 from .parameters import MEAN, RATE, VARIANCE, Kind, Parameter
 
 if TYPE_CHECKING:
@@ -38,6 +38,13 @@ class GaussianMixture(Prior):
         weights are scaled to sum to one.
     groups : array of labels, shape (n,), or None
         Each group of entries has its own parameters, in the order of ``numpy.unique(groups)``.
+
+    Examples
+    --------
+    >>> from ampcore import priors
+    >>> prior = priors.GaussianMixture(2, 0.5, [1, 1], means=[-1.0, 1.0], variances=1e-4)
+    >>> prior.posterior([-0.8, 0.1, 1.2], 0.01)[0].round(2)
+    array([-1.,  0.,  1.])
     """
 
     n_components: int = 3
@@ -159,9 +166,7 @@ class GaussianMixture(Prior):
         return np.where(rng.random(shape) < rate, slab, 0)
 
     def _guess(self, power: float, ratio: float) -> Self:
-        rate = (
-            recoverable_rate(ratio) if self.rate is None else max(float(np.mean(self.rate)), 1e-9)
-        )
+        rate = first_rate(self.rate, ratio)
         weights, variances = _first_shape(self.n_components)
         variances = variances * (power / rate)
         return self._with({"rate": rate, "weights": weights, "means": 0.0, "variances": variances})

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from .._validation import Array, as_float_array
-from .base import FIRST_NOISE, Channel, standard_normal
+from .base import FIRST_NOISE, Channel, add_noise
 from .parameters import NOISE, Kind, Parameter
 
 _ENDLESS = 1e30  # an infinite edge, in the solvers' units
@@ -26,6 +26,12 @@ class Quantized(Channel):
         Strictly increasing. The first bin and the last are unbounded, so they describe clipping.
     var : float, array or None
         The variance of the noise that is added before the converter.
+
+    Examples
+    --------
+    >>> from ampcore import channels
+    >>> channels.Quantized(edges=[-1.0, 0.0, 1.0]).sample([-5.0, 0.3, 5.0])
+    array([0., 2., 3.])
     """
 
     edges: Any
@@ -80,8 +86,7 @@ class Quantized(Channel):
         return super()._can_start(other) and np.array_equal(other.edges, self.edges)
 
     def _draw(self, z: Array, rng: np.random.Generator) -> Array:
-        noise = np.sqrt(self.var) * standard_normal(z.shape, rng, z.dtype.kind == "c")
-        return self._noiseless(z + noise)
+        return self._noiseless(add_noise(z, self.var, rng))
 
     def _guess(self, power: float) -> Self:
         return self._with({"var": FIRST_NOISE * power})

@@ -55,6 +55,16 @@ class Codes(Result):
         How many times a column was chosen, or for `irls` how many steps gave the answer.
     residual_norm : float
         The norm of ``y - A @ x``.
+
+    Examples
+    --------
+    >>> import ampcore
+    >>> codes = ampcore.omp([[1, 0, 1], [0, 1, 1]], [[2, 3], [0, 3]])
+    >>> codes.x.T.round(9)
+    array([[2., 0., 0.],
+           [0., 0., 3.]])
+    >>> codes.x_sparse.nnz, codes.converged
+    (2, array([ True,  True]))
     """
 
     _solver: str

@@ -40,6 +40,14 @@ class AdaptiveDamping:
         flat, stays below a step size that has failed, and damps the variances more than the means.
         With one-bit data it corrects the length of x directly, which would otherwise drift for
         hundreds of iterations. Both rules have the same fixed points.
+
+    Examples
+    --------
+    >>> import ampcore
+    >>> paper = ampcore.AdaptiveDamping(max_step=0.5, window=0)
+    >>> models = ampcore.priors.Gaussian(var=1.0), ampcore.channels.AWGN(var=4.0)
+    >>> ampcore.gamp([[2.0]], [4.0], *models, damping=paper).history.step[:3]
+    array([1. , 0.5, 0.5])
     """
 
     min_step: float = 0.01

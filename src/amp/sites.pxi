@@ -31,7 +31,8 @@ cdef class Sites(Runner):
     @property
     def pooled_var(self):
         """The sites' common value."""
-        return reals(self.var)[self.first_pooled] * (reals(self.norms)[self.first_pooled] or 1.0) ** 2
+        cdef double norm = reals(self.norms)[self.first_pooled] or 1.0
+        return reals(self.var)[self.first_pooled] * norm * norm
 
     def pool(self, cnp.ndarray var):
         """Pool a contiguous array of variances in place, if these sites are pooled."""

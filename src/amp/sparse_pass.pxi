@@ -158,7 +158,7 @@ cdef class SparsePass:
 cdef inline int visit_plain(
     SparsePass self, const floating* values, Py_ssize_t first, Py_ssize_t last
 ) except -1 nogil:
-    """A row is the pairs (score, slope) and (z, z_var), and an entry a acts as the pair (a, a^2)."""
+    """A row is the pairs (score, slope) and (z, z_var), and an entry a acts as (a, a^2)."""
     cdef const int* numbers = self.matrix.rows
     cdef const Py_ssize_t* starts = self.matrix.starts
     cdef Py_ssize_t j, k, stride = self.exchange.inputs.stride

@@ -61,7 +61,7 @@ cdef class Certified(Orthogonal):
         return sqrt(largest(scores, self.plane))
 
     cdef bint has_clear_support(self) noexcept nogil:
-        """After `finish`. Among similar atoms, a needless one's value is a larger rounding error."""
+        """After `finish`. Among similar atoms, a needless one's rounding error is larger."""
         cdef Py_ssize_t k
         cdef double size, distance = 1.0, rounding = self.rounding_of(1.0)
         if self.basis.q.count == self.planes * self.n_atoms:
