@@ -45,6 +45,7 @@ class Status(enum.Enum):
     N_NONZERO = "n_nonzero columns were chosen"
     NO_COLUMN_HELPS = "no column lowers the residual any further"
     MAX_ITER = "max_iter was reached"
+    STALLED = "rounding errors left no way to go on"
     DIVERGED = "the iteration diverged"
     STOPPED = "the callback asked to stop"
     RUNNING = "the solver has not stopped yet"

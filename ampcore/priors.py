@@ -198,8 +198,8 @@ class Laplace(Prior):
     --------
     >>> import ampcore
     >>> models = ampcore.priors.Laplace(scale=1.0), ampcore.channels.AWGN(var=1.0)
-    >>> ampcore.gamp([[1, 0], [0, 1]], [3.0, 0.5], *models, mode="map").x.round(4)
-    array([ 0.6542, -0.    ])
+    >>> ampcore.gamp([[1, 0], [0, 1]], [3.0, 0.5], *models, mode="map").x.round(4) + 0
+    array([2., 0.])
     """
 
     scale: Parameter = None

@@ -96,3 +96,13 @@ def test_a_matrix_split_between_threads_or_patches_gives_the_same_answer(order):
     assert ampcore.metrics.nmse_db(alone.x, x[:, 0]) < -30
     assert_allclose(ampcore.gamp(A, y[:, 0], prior, channel, workers=2).x, alone.x, atol=1e-10)
     assert_allclose(ampcore.gamp(A, y, prior, channel).x[:, 0], alone.x, atol=1e-10)
+
+
+@pytest.mark.parametrize("n", [2, 20, 100])
+@pytest.mark.parametrize("is_identity", [True, False])
+def test_the_lasso_with_orthonormal_columns_is_soft_thresholding(n, is_identity):
+    rng = np.random.default_rng(n)
+    A = np.eye(n) if is_identity else np.linalg.qr(rng.normal(size=(n, n)))[0]
+    values = 3 * rng.normal(size=n)
+    fit = ampcore.gamp(A, A @ values, priors.Laplace(1.0), channels.AWGN(1.0), mode="map")
+    np.testing.assert_allclose(fit.x, values - np.clip(values, -1, 1), atol=1e-5)

@@ -253,3 +253,16 @@ def test_max_iter_limits_both_searches():
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         codes = ampcore.irls(gaussian(), np.ones(24), max_iter=2)
     assert (codes.n_iter, codes.converged) == (2, False)
+
+
+def test_a_residual_just_below_the_signal_takes_the_best_column():
+    A, y = np.tril(np.ones((5, 9))), np.array([0, 0, 1, 3, 3.0])
+    codes = ampcore.irls(A, y, max_residual=(1 - 1e-9) * np.linalg.norm(y))
+    assert codes.x.sum() == pytest.approx(1e-9 * (y @ y) / 7, rel=1e-2)
+
+
+def test_a_stall_is_not_blamed_on_max_iter(monkeypatch):
+    monkeypatch.setattr("ampcore._pursuits.basis_pursuit.BasisPursuit.step", lambda self: False)
+    with pytest.warns(ConvergenceWarning, match="rounding"):
+        codes = ampcore.irls(gaussian(), np.ones(24), callback=id)
+    assert (codes.status, codes.converged) == (Status.STALLED, False)

@@ -1,8 +1,11 @@
 """Large means, whose two extra unknowns are nearly interchangeable in the paper's border."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.sparse import csr_array
 
 import ampcore
 from ampcore import channels, matrices, metrics, priors
@@ -79,3 +82,37 @@ def test_it_stops_at_the_rounding_error_that_an_offset_leaves(solve, seed):
     A, x = matrices.nonzero_mean(100, 200, 1e5, seed), SPARSE.sample(200, seed)
     fit = solve(A, A @ x, SPARSE, channels.AWGN(0.0), max_iter=300)
     assert metrics.nmse_db(fit.x, x) < -160
+
+
+@solvers
+def test_a_run_that_is_cut_short_keeps_what_it_had_before_changing_border(solve):
+    rng, prior = np.random.default_rng(2), priors.BernoulliGaussian(0.12, 0.0, 1.0)
+    A, x = rng.normal(size=(60, 100)) + 5, (rng.random(100) < 0.12) * rng.normal(size=100)
+    y, errors = A @ x + 0.01 * rng.normal(size=60), []
+    for max_iter in range(1, 60):
+        with warnings.catch_warnings(action="ignore", category=ampcore.ConvergenceWarning):
+            fit = solve(A, y, prior, channels.AWGN(1e-4), max_iter=max_iter)
+        errors.append(metrics.nmse_db(fit.x, x))
+    least = np.minimum.accumulate(errors)
+    assert max((errors - least)[least < -10]) < 6
+    assert errors[-1] < -45
+
+
+@pytest.mark.parametrize("solve", [ampcore.gamp, ampcore.vamp, ampcore.recover])
+def test_a_mean_in_a_few_columns_leaves_no_offset_in_the_fit(solve):
+    rng = np.random.default_rng(0)
+    A = rng.normal(size=(60, 100))
+    A[:, :3] += 10
+    y = A @ rng.normal(size=100) + 0.1 * rng.normal(size=60)
+    fit = solve(A, y, priors.Gaussian(var=1.0), channels.AWGN(0.01))
+    assert fit.residual_norm == pytest.approx(np.linalg.norm(y - A @ fit.x), rel=1e-6)
+    assert fit.residual_norm < 0.1 * abs(y.mean()) * 60**0.5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_swamp_removes_the_mean_of_a_full_sparse_matrix(seed):
+    rng = np.random.default_rng(seed)
+    A, x = rng.normal(size=(60, 100)) + 5, priors.BernoulliGaussian(0.1, 0, 1).sample(100, rng)
+    y = A @ x + 0.01 * rng.normal(size=60)
+    fit = ampcore.swamp(csr_array(A), y, priors.BernoulliGaussian(), channels.AWGN())
+    assert metrics.nmse_db(fit.x, x) < -45

@@ -78,7 +78,6 @@ class PreparedMatrix(ABC):
     PreparedMatrix(shape=(2, 3), dtype=float64)
     """
 
-    _is_sparse = False
     _is_local = True  # or else its entries are on other machines
 
     def __init__(self, shape: tuple[int, int], dtype: np.dtype[Any]) -> None:
@@ -140,12 +139,15 @@ class PreparedMatrix(ABC):
         return 1.5 * PreparedMatrix._vamp_bytes(self) if self._is_explicit() else math.inf
 
     def _sparse_columns(self, unit: float) -> SparseColumns:
-        """The non-zeros, divided by `unit`. Ask only if `_is_sparse`."""
+        """The non-zeros, divided by `unit`. Ask only if `_density` is below one."""
         raise NotImplementedError
 
+    def _density(self) -> float:
+        """The share of the entries that are not known to be zero."""
+        return 1.0
+
     def _is_thin(self) -> bool:
-        """Whether nearly all entries are known to be zero."""
-        return False
+        return self._density() < 0.01
 
     def _is_explicit(self) -> bool:
         """Whether `_dense` may be called."""

@@ -29,7 +29,6 @@ _OUTSTANDING = 1.0
 # Centring harms a line when it adds this many times the energy that the line had.
 _SWAMPED = 0.5
 _PARALLEL = 0.7  # a cosine
-_MANY_ROWS, _FEW_COLUMNS = 50, 0.1
 
 
 @dataclass(frozen=True)
@@ -79,19 +78,12 @@ def _centre(moments: Moments, remove_mean: bool, unless_harmful: bool, is_thin: 
         zeros = np.zeros_like(gamma), np.zeros_like(c_row)
         return Centring((energy / n) ** 0.5 or 1.0, *zeros, live_rows, live_columns)
 
-    is_untied = unless_harmful and has_local_means(moments)
-    if is_untied:  # the intercept takes the whole mean, or the two extra columns would be alike
-        gamma, c_row = gamma - gamma.sum() / m * live_rows, moments.column_sums / m
-        gamma_energy = squared_norm(gamma)
-
     # In the solvers' units the centred energy F is n.
     unit = (centred_energy / n) ** 0.5
     b12 = 1 / max(1.0, gamma_energy**0.5 / unit)
     b13 = m**-0.5
     b21 = (n / (m * (n + b12**2))) ** 0.5
     b31 = (n / (m * (c_energy / unit**2 + b13**2))) ** 0.5
-    if is_untied:
-        b31 = 0.0  # the second extra unknown becomes a free intercept
     return Centring(
         unit,
         gamma,
@@ -102,7 +94,7 @@ def _centre(moments: Moments, remove_mean: bool, unless_harmful: bool, is_thin: 
         np.array([b21 * live_columns, b31 / unit * c_row]),
         (-b21 * b12, -b31 * b13),
         np.array([live_columns / b12, c_row / (b13 * unit)]),
-        not is_untied and abs(gamma.sum()) > _PARALLEL * (m * gamma_energy) ** 0.5,
+        abs(gamma.sum()) > _PARALLEL * (m * gamma_energy) ** 0.5,
     )
 
 
@@ -127,23 +119,4 @@ def untangle(centring: Centring) -> Centring:
         carried=excess * rows,
         is_tangled=False,
         is_untangled=True,
-    )
-
-
-def has_local_means(moments: Moments) -> bool:
-    """Whether a few columns, as of an image's coarsest wavelets, hold nearly all of a large mean.
-
-    The mean of y then measures those few very precisely, and they all answer it at once, which
-    no pooled variance allows for. It is better to give up that one measurement, provided that
-    each of them shows in the others too.
-    """
-    m, n = len(moments.row_sums), len(moments.column_sums)
-    of_means = np.abs(moments.column_sums) ** 2 / m
-    centred = moments.column_energy - of_means
-    heavy = of_means > centred
-    return bool(
-        m >= _MANY_ROWS
-        and 1 < heavy.sum() < _FEW_COLUMNS * n
-        and of_means[heavy].sum() > of_means[~heavy].sum()
-        and centred[heavy].min() > 0.1 * np.median(centred) > 0
     )

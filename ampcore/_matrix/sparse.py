@@ -65,8 +65,6 @@ def checked_columns(A: Any, copy: bool) -> Any:
 
 
 class SparseMatrix(PreparedMatrix):
-    _is_sparse = True
-
     def __init__(self, columns: Any) -> None:
         super().__init__(columns.shape, columns.dtype)
         self._array = columns
@@ -74,8 +72,8 @@ class SparseMatrix(PreparedMatrix):
     def _dense(self) -> Array:
         return self._array.toarray()
 
-    def _is_thin(self) -> bool:
-        return self._array.nnz < 0.01 * self._work()
+    def _density(self) -> float:
+        return self._array.nnz / self._work()
 
     def _is_explicit(self) -> bool:
         return self._work() <= 16 * SMALL_ENTRIES

@@ -29,10 +29,10 @@ OUTCOMES = (
     Status.CONVERGED,
     Status.STOPPED,
     Status.RUNNING,
+    Status.STALLED,
 )
-EXACT_FIT, MAX_RESIDUAL, N_NONZERO, NO_COLUMN_HELPS, MAX_ITER, CONVERGED, STOPPED, RUNNING = range(
-    8
-)
+EXACT_FIT, MAX_RESIDUAL, N_NONZERO, NO_COLUMN_HELPS, MAX_ITER, CONVERGED = range(6)
+STOPPED, RUNNING, STALLED = range(6, 9)
 
 
 class Codes(Result):
@@ -125,7 +125,7 @@ class Codes(Result):
 
     @cached_property
     def converged(self) -> Any:
-        failures = [MAX_ITER, STOPPED, RUNNING] + [NO_COLUMN_HELPS] * self._wants_residual
+        failures = [MAX_ITER, STOPPED, RUNNING, STALLED] + [NO_COLUMN_HELPS] * self._wants_residual
         outcomes = self._parts[3]
         return (
             outcomes not in failures if isinstance(outcomes, int) else ~np.isin(outcomes, failures)
@@ -155,7 +155,10 @@ def split(parts: Parts) -> list[Parts]:
 
 def warn_of_failures(codes: Codes, stacklevel: int) -> None:
     outcomes = np.atleast_1d(codes._parts[3])
-    kinds = {MAX_ITER: "reached max_iter{}; try a larger one"}
+    kinds = {
+        MAX_ITER: "reached max_iter{}; try a larger one",
+        STALLED: "could not prove its answer{} for rounding errors; try a larger tol",
+    }
     if codes._wants_residual:
         kinds[NO_COLUMN_HELPS] = "cannot reach max_residual{}, as no column helps; try a larger one"
     failures = [

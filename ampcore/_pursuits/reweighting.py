@@ -79,7 +79,7 @@ class Reweighting:
                 )
                 cost = cost * (sizes + floor) ** (p - 1)
             yield from self._minimise(cost / cost.mean(), last)
-            if self._success == codes.MAX_ITER:
+            if self._success == codes.STALLED:
                 return
             if (total := np.sum(np.abs(self._x / norms) ** p)) < least:
                 best, least = self._x, total
@@ -114,7 +114,7 @@ class Reweighting:
             found = problem.finish(np.abs(x) > fraction * np.abs(x).max(), x, tolerance)
             if found is not None:
                 return found
-        self._success = codes.MAX_ITER
+        self._success = codes.STALLED
         return x
 
     def parts(self) -> Parts:

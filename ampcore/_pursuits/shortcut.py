@@ -49,5 +49,5 @@ def shortcut(
     y_type = np.dtype(complex if signals.dtype.kind == "c" else float)
     workers = workers if matrix._allows_threads() else 1
     parts = share_out(new_search, signals, y_type, work_of(m, n, expected), workers, advance)
-    parts[3][parts[3] == EXACT_FIT] = CONVERGED  # y is zero
+    parts[3][parts[3] == EXACT_FIT] = CONVERGED  # a zero y, which never reaches the search
     return parts

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from .snapshot import BLEND, CAVITY, DAMPED, RECEIVED, SENT, Snapshot
 
 # A run has diverged when its cost has risen by this many times the cost that it started with.
 _BLOW_UP = 1e8
+_RISES = 8  # accepted steps without a new low in the variance of Ax
 _HELD_UP = 0.7  # a step
 _MATERIAL = 0.1  # a change, over the uncertainty of x
 _PINNED = 0.1  # a fall in the variance of Ax, in one step
@@ -59,12 +61,16 @@ class DampedRun(Run):
         self.exchange.signal = self.signal
         self.inputs, self.outputs = self.exchange.inputs, self.exchange.outputs
         entries = int(centring.live_rows.sum() + centring.live_columns.sum())
-        self.control = step_control(damping, entries, self._largest_step)
+        self._new_control = partial(step_control, damping, entries, self._largest_step)
+        self.control = self._new_control()
         self.default_rule = damping.window is None
         is_real_mean = not (problem.is_complex or problem.map_mode)
         self._corrects_length = self.default_rule and problem.sees_only_signs and is_real_mean
+        is_fixed = not (self.signal.prior.learns or self.signal.channel.learns)
+        self._may_hold = self.default_rule and problem.map_mode and is_fixed
+        self._is_held, self._least_z_variance, self._rises = False, math.inf, 0
         self._best: Snapshot | None = None  # None while the accepted state is the best
-        self._best_cost = self._first_cost = math.inf
+        self.best_cost = self._first_cost = math.inf
         self._variance = self._z_variance = 0.0
         self._start = start
         self._seed(start)
@@ -121,13 +127,13 @@ class DampedRun(Run):
         self._first_cost = self.outputs.cost
         # The divergence of a warm start from the prior is not known, so it never counts as best.
         if self._start is None:
-            self._best_cost = self._first_cost
+            self.best_cost = self._first_cost
 
     def begin_trial(self) -> None:
         step = self.control.step
         if self.default_rule:
             # A vp that falls too soon causes most instabilities; vr already follows a damped vs.
-            self.exchange.begin(step, 1.0, step**2)
+            self.exchange.begin(step, 1.0, 0.0 if self._is_held else step**2)
         else:
             self.exchange.begin(step, step, step)
 
@@ -152,8 +158,8 @@ class DampedRun(Run):
 
     def _accept(self, cost: float, change: float, step: float) -> None:
         inputs, problem = self.inputs, self.signal.problem
-        if cost <= self._best_cost:
-            self._best, self._best_cost = None, cost
+        if cost <= self.best_cost:
+            self._best, self.best_cost = None, cost
         elif self._best is None:
             self._best = Snapshot(*(part.copy() for part in self._snapshot()))
         self.exchange.accept()
@@ -165,8 +171,10 @@ class DampedRun(Run):
         self._z_variance = z_variance
         if self.has_converged(change, inputs.norm, inputs.variance, last_variance, step):
             self.status = Status.CONVERGED
-        elif cost - self._best_cost > _BLOW_UP * (abs(self._first_cost) + inputs.size):
+        elif cost - self.best_cost > _BLOW_UP * (abs(self._first_cost) + inputs.size):
             self.status = Status.DIVERGED
+        elif self._may_hold:
+            self._hold_if_rising(z_variance)
         elif self._corrects_length:
             correct_length(
                 inputs.now,
@@ -176,6 +184,13 @@ class DampedRun(Run):
                 problem.channel._noise_var(self.signal.channel.values),
                 step,
             )
+
+    def _hold_if_rising(self, z_variance: float) -> None:
+        """A mode does not depend on the variances, which never settle if it uses up its rows."""
+        self._rises = 0 if z_variance < self._least_z_variance else self._rises + 1
+        self._least_z_variance = min(self._least_z_variance, z_variance)
+        if self._rises == _RISES:
+            self._is_held, self._may_hold, self.control = True, False, self._new_control()
 
     def _undamped(self, change: float, step: float) -> float:
         """GAMP measures its change from the damped estimate, so the step is not in it."""

@@ -47,7 +47,8 @@ class ExactStep(LinearStep):
         return self._factors.forward(x)
 
     def exchange(self, pairs: Sequence[Pair]) -> list[bool]:
-        return [not math.isnan(self.log_determinant(pair)) for pair in pairs]
+        self._logs = {pair: self._factors.exchange(*pair) for pair in pairs}
+        return [not math.isnan(log) for log in self._logs.values()]
 
     def log_determinant(self, pair: Pair) -> float:
-        return self._factors.exchange(*pair)
+        return self._logs[pair]

@@ -37,7 +37,11 @@ class LinearStep(ABC):
 
     @abstractmethod
     def log_determinant(self, pair: Pair) -> float:
-        """Of A v A^H + w, where v and w are the sites' variances."""
+        """Of A v A^H + w, where v and w are the sites' variances, straight after `exchange`."""
+
+    def completed(self, x: Array, var: Array, z: Sites) -> Array:
+        """The estimate, moved by any measurement that the iteration has left out."""
+        return x
 
 
 def shared_step(matrix: PreparedMatrix, kind: Callable[[PreparedMatrix, float], T]) -> T:

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from operator import attrgetter
 from typing import Any, Literal
 
 from .._matrix.base import Plan
 from .._matrix.centring import Centring, centre, untangle
 from .._models.base import Channel, Prior
 from .._options import Options, Start
-from .._results import Fit, Result
+from .._results import Fit, Result, Status
 from .._validation import check_flag
 from .damped_run import DampedRun
 from .damping import DEFAULT_DAMPING, AdaptiveDamping, as_damping
@@ -143,8 +144,11 @@ def parallel_updates(
 
 
 def unless_tangled(each: Relay) -> Handover | None:
-    is_held_up = isinstance(each.run, DampedRun) and each.run.needs_untangling()
-    return Handover("untangled", each.start) if is_held_up else None
+    """Until a later run converges, the answer is that of least cost."""
+    runs = [run for run in (each.run, *each.earlier) if isinstance(run, DampedRun)]
+    if each.earlier and each.status is not Status.CONVERGED:
+        each.answer = min(runs, key=attrgetter("best_cost"))
+    return Handover("untangled", each.start) if runs[0].needs_untangling() else None
 
 
 def advice(damping: AdaptiveDamping, remove_mean: bool) -> str:

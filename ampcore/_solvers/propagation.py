@@ -169,6 +169,8 @@ class PropagationRun(Run):
     def estimate(self) -> Estimate:
         signal, state = self.signal, self._best if self.has_failed() else self._now
         x, var, support = self._posterior()
+        if self.status is not Status.DIVERGED:
+            x = self._linear.completed(x, var, self._z)
         return Estimate(
             x * signal.x_unit,
             var * signal.x_unit**2,

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 from .._options import Start
+from .._results import Status
 from .._validation import Array
 from .iteration import Method, Stepper
 from .run import Estimate, Run
@@ -20,6 +21,7 @@ class Relay(Run):
         super().__init__(run.signal, run.options)
         self.index, self.start, self.method, self.run = index, start, method, run
         self.records, self.status = run.records, run.status
+        self.earlier: list[Run] = []
         self.answer = run  # a policy may set this to an earlier run
 
     def _posterior(self) -> tuple[Array, Array, Array]:
@@ -27,7 +29,7 @@ class Relay(Run):
 
     def estimate(self) -> Estimate:
         estimate = self.answer.estimate()
-        return estimate._replace(status=self.status or estimate.status, history=self.history())
+        return estimate._replace(status=self.status or Status.RUNNING, history=self.history())
 
 
 # Looks at a relay after each iteration. It may hand the signal over, or set the relay's status.
@@ -58,13 +60,14 @@ def relay(methods: Mapping[str, Method], first: str, new_policy: Callable[[], Po
             for name in dict.fromkeys(each.method for each in relays):
                 stepper(name).iterate([each.run for each in relays if each.method == name])
             for each in relays:
-                each.status = each.run.status
+                each.status, each.answer = each.run.status, each.run
                 handover = policies[each.index](each)
                 if handover is not None and len(each.records) < each.options.max_iter:
                     (run,) = stepper(handover.method).begin([each.index], [handover.start])
                     run.records = each.records
-                    each.method, each.run, each.answer = handover.method, run, run
-                    each.status = None
+                    each.run.status = each.run.status or Status.MAX_ITER
+                    each.earlier.append(each.run)
+                    each.method, each.run, each.status = handover.method, run, None
 
         with ExitStack() as stack:
             yield Stepper(begin, iterate)

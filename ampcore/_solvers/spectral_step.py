@@ -1,19 +1,25 @@
 """VAMP's linear step, from one decomposition of the matrix with unit columns."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._matrix.base import PreparedMatrix, by_planes
-from .._matrix.centring import has_local_means
+from .._matrix.base import Moments, PreparedMatrix, by_planes
 from .._memory import require_memory
 from .._validation import Array
 from .._vectors import squared_norm
 from .linear_step import Pair, PooledStep, column_scales, reciprocals
 
+if TYPE_CHECKING:
+    from .._native.messages import Sites
+
 # An eigenvalue of the Gram matrix below the first fraction of the largest is zero. If there is one
 # between the two, squaring has cost too many digits, and the SVD is used.
 _ZERO, _CLEAR = 2e-14, 1e-11
+_MANY_ROWS, _FEW_COLUMNS = 50, 0.1
 _RATIOS = np.geomspace(1e-4, 1e14, 60)[:, None]  # of signal to noise, along the largest direction
 
 
@@ -24,7 +30,7 @@ class SpectralStep(PooledStep):
         super().__init__(m, column_scales(matrix, unit))
         self._matrix = matrix._scaled(reciprocals(self.column_norms * unit))
         self._means: Array | None = None
-        if isinstance(self._matrix, np.ndarray) and has_local_means(matrix._moments):
+        if isinstance(self._matrix, np.ndarray) and _has_local_means(matrix._moments):
             self._means = self._matrix.mean(axis=0)
             self._matrix -= self._means
         self._transpose, self._is_wide = self._matrix.T, m <= n
@@ -57,6 +63,13 @@ class SpectralStep(PooledStep):
             solved += _times(_conjugate_times(misfit, self._unseen), self._unseen.T) / w
         return pull, solved
 
+    def completed(self, x: Array, var: Array, z: Sites) -> Array:
+        if self._means is None:
+            return x
+        row, lacking = self._means * self.column_norms, (z.mean - self.forward(x)).mean()
+        pull = var * row.conj()
+        return x + pull * (lacking / ((row * pull).real.sum() + z.pooled_var / z.size))
+
     def _components(self, z: Array) -> Array:
         """Of z, or of B^H z for a tall matrix, along the eigenvectors."""
         along = z if self._is_wide else _conjugate_times(z, self._matrix)
@@ -71,6 +84,25 @@ class SpectralStep(PooledStep):
         misfit = (energy / (1 + ratios)).sum(axis=1) + max(total - energy.sum(), 1e-15 * total)
         costs = np.log1p(ratios).sum(axis=1) + m * (1 + np.log(misfit / m + 1e-300))
         return -float(costs.min()) * (1 if y.dtype.kind == "c" else 0.5)
+
+
+def _has_local_means(moments: Moments) -> bool:
+    """Whether a few columns, as of an image's coarsest wavelets, hold nearly all of a large mean.
+
+    The mean of y then measures those few very precisely, and they all answer it at once, which
+    no pooled variance allows for. It is better to keep that one measurement until the end,
+    provided that each of them shows in the others too.
+    """
+    m, n = len(moments.row_sums), len(moments.column_sums)
+    of_means = np.abs(moments.column_sums) ** 2 / m
+    centred = moments.column_energy - of_means
+    heavy = of_means > centred
+    return bool(
+        m >= _MANY_ROWS
+        and 1 < heavy.sum() < _FEW_COLUMNS * n
+        and of_means[heavy].sum() > of_means[~heavy].sum()
+        and centred[heavy].min() > 0.1 * np.median(centred) > 0
+    )
 
 
 def _times(rows: Array, matrix: Array) -> Array:

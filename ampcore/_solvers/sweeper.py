@@ -17,6 +17,8 @@ from .._validation import Array
 if TYPE_CHECKING:
     from .._native.messages import Exchange, Sweep
 
+# A fuller matrix can have a mean that the sweeps cannot bear, and is quicker to sweep as dense.
+_SPARSE = 0.25
 _COLUMN_WORK = 20  # what it costs to start on a sparse column, in entries
 
 
@@ -29,7 +31,7 @@ class Sweeper(NamedTuple):
 
 def sweeper_of(matrix: PreparedMatrix, centring: Centring) -> Sweeper:
     messages = _native.messages
-    if matrix._is_sparse:  # a centred column would touch every row
+    if matrix._density() < _SPARSE:  # a centred column would touch every row
         plain = centre(matrix, False)
         sparse = matrix._sparse_columns(plain.unit)
         entries = sparse.count + _COLUMN_WORK * matrix.shape[1]

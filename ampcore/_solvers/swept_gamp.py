@@ -47,7 +47,7 @@ def swamp(
     is more stable on correlated matrices. A sweep evaluates the channel once per entry of `A`, and
     the solver keeps one reordered copy of `A`. If the default damping rule cannot settle the
     sweeps, the signal is solved by `gamp`'s updates instead, and ``fit.solver`` says so. A sweep
-    over a sparse matrix visits only its non-zeros, so it does not remove the mean.
+    over a sparse matrix under a quarter full visits only its non-zeros, and leaves the mean.
 
     Parameters
     ----------
@@ -117,11 +117,11 @@ def _sweeps(
 
 def _unless_stuck(relay: Relay) -> Handover | None:
     """Some sweeps circle however they are damped, as when m = 1 and one column takes all."""
+    if handover := unless_tangled(relay):
+        return handover
     run = relay.run
     if not (isinstance(run, SweptRun) and run.default_rule):
         return None
-    if handover := unless_tangled(relay):
-        return handover
     if run.status is Status.DIVERGED or (run.status is None and run.control.is_stuck()):
         return Handover("gamp")
     return None

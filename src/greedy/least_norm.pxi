@@ -196,7 +196,9 @@ cdef class Homotopy(Certified):
             return NO_COLUMN_HELPS
         for k in range(self.n_atoms):
             total += self.dictionary.inverse_norms[self.atoms[k]] * fabs(self.x[k])
-        if total - value / self.excess() <= (self.setting + rounding) * total:
+        # A rounding error in y moves the optimum by as much as it moves the dual vector's value.
+        rounding *= total + (fabs(self.weights[0]) if penalty else 0.0)
+        if total - value / self.excess() <= self.setting * total + rounding:
             return CONVERGED
         return NO_COLUMN_HELPS
 
