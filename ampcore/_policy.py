@@ -95,7 +95,9 @@ class Escalation:
     def _is_good(self, method: str, run: Run) -> bool:
         if _is_sharp(run):
             return True
-        if method == "gamp" and (self._is_one_bit or run.typical_step() >= _UNDAMPED):
+        # Under small steps, learning can drift to a dense prior before x has shown its support.
+        is_sound = self._is_one_bit and _is_sparse(run)
+        if method == "gamp" and (is_sound or run.typical_step() >= _UNDAMPED):
             return self._size > _CHEAP / 30
         if method == "ep":
             return not self._suits_sbl(run)
@@ -115,8 +117,9 @@ class Escalation:
             # With fewer rows than columns, "only noise" is a claim about x too.
             claimed = sums.norm + (m < n) * n * run.signal.x_power
             is_confident = sums.variance < _CONFIDENT * claimed
-            is_sparse = sums.non_zeros < 0.9 * n
-            self._doubts[run] = is_confident and is_sparse and _evidence_over_dense(run) < _OVERFIT
+            self._doubts[run] = (
+                is_confident and _is_sparse(run) and _evidence_over_dense(run) < _OVERFIT
+            )
         return self._doubts[run]
 
 
@@ -124,6 +127,10 @@ def _is_sharp(run: Run) -> bool:
     sums, (m, n) = run.summary(), run.signal.problem.matrix.shape
     is_crowded = m <= n and sums.non_zeros > _CROWDED * m
     return sums.variance <= _SHARP * sums.norm and not is_crowded
+
+
+def _is_sparse(run: Run) -> bool:
+    return run.summary().non_zeros < 0.9 * run.signal.problem.matrix.shape[1]
 
 
 def _is_nearly_there(run: Run) -> bool:
@@ -140,4 +147,5 @@ def _evidence_over_dense(run: PropagationRun) -> float:
 
 
 def _demerit(run: Run) -> tuple[bool, float]:
-    return run.status is not Status.CONVERGED, run.prediction_cost()
+    may_have_drifted = run.signal.problem.sees_only_signs and not _is_sparse(run)
+    return run.status is not Status.CONVERGED or may_have_drifted, run.prediction_cost()

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from problems import draw
 from scipy import fft, linalg
 
 import ampcore
@@ -290,3 +291,9 @@ def test_the_matrix_is_decomposed_once(monkeypatch):
     x = priors.BernoulliGaussian(0.1, 0, 1).sample(300, 1)
     assert ampcore.recover(A, channels.AWGN(1e-7).sample(A @ x, 2)).solver == "vamp"
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize("seed", [4, 5])
+def test_signs_of_a_hard_matrix_do_not_end_on_a_dense_prior(seed):
+    problem = draw("1-bit", "kappa", 100.0, seed, n=300)
+    assert problem.direction_db(ampcore.recover(problem.A, problem.y).x) < -10
