@@ -1,9 +1,9 @@
 """recover with no settings: near the genie where that is possible, and honest where it is not."""
 
 import numpy as np
+import problems
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from problems import draw
 from scipy import fft, linalg
 
 import ampcore
@@ -295,5 +295,5 @@ def test_the_matrix_is_decomposed_once(monkeypatch):
 
 @pytest.mark.parametrize("seed", [4, 5])
 def test_signs_of_a_hard_matrix_do_not_end_on_a_dense_prior(seed):
-    problem = draw("1-bit", "kappa", 100.0, seed, n=300)
+    problem = problems.draw("1-bit", "kappa", 100.0, seed, n=300)
     assert problem.direction_db(ampcore.recover(problem.A, problem.y).x) < -10
