@@ -135,18 +135,20 @@ cdef inline void renew_sites(Sites self, double step, bint is_score, int planes)
     cdef const double* cavity_var = reals(self.cavity_var)
     cdef const double* answer = reals(self.answer)
     cdef double share, reach, new_var, weight, move
+    # Given a plain 1 - step, Clang forms new + step * (old - new), which cancels for a vague site.
+    cdef double kept = max(1.0 - step, 0.0)
     for i in range(self.size):
         share = LEAST_SHARE if shares[i] < LEAST_SHARE else shares[i]  # a NaN must stay
         shares[i] = share = MOST_SHARE if share > MOST_SHARE else share
         reach = 1.0 / (1.0 - share)
         new_var = cavity_var[i] * share * reach
-        weight = var[i] / (step * var[i] + (1.0 - step) * new_var)
+        weight = var[i] / (step * var[i] + kept * new_var)
         var[i] = weight * new_var
         weight *= step
         for plane in range(planes):
             k = planes * i + plane
             move = answer[k] * cavity_var[i] if is_score else answer[k] - cavity[k]
-            mean[k] = (1.0 - weight) * mean[k] + weight * (cavity[k] + reach * move)
+            mean[k] = max(1.0 - weight, 0.0) * mean[k] + weight * (cavity[k] + reach * move)
 
 
 cdef inline void add_weighted(
