@@ -7,7 +7,7 @@ from ._matrix.base import PreparedMatrix
 from ._pursuits.codes import Codes
 from ._pursuits.greedy import ls_omp, mp, omp, thresholding, weak_mp
 from ._pursuits.least_norm import irls
-from ._recover import recover
+from ._recover.calls import gibbs, recover
 from ._results import ConvergenceWarning, Fit, History, Status
 from ._solvers.damping import AdaptiveDamping
 from ._solvers.decomposed import ep, vamp
@@ -27,6 +27,7 @@ __all__ = [
     "channels",
     "ep",
     "gamp",
+    "gibbs",
     "irls",
     "ls_omp",
     "matrices",

@@ -52,12 +52,15 @@ class Start(NamedTuple):
     var: Array | None = None
     models: tuple[Prior, Channel] | None = None
     resume: Any = None
+    offset: complex = 0.0
 
 
-def start_of(result: Result | None, index: int) -> Start | None:
+def start_of(result: Result | None, index: int, scales: Array | None = None) -> Start | None:
+    """For x / scales, if they are given."""
     if result is None:
         return None
-    x = result.x.reshape(len(result.x), -1)[:, index]
+    unit = 1.0 if scales is None else scales
+    x = result.x.reshape(len(result.x), -1)[:, index] / unit
     if not isinstance(result, Fit):
         return Start(x)
     prior: Any
@@ -65,5 +68,8 @@ def start_of(result: Result | None, index: int) -> Start | None:
     prior, channel = (
         m[index] if isinstance(m, tuple) else m for m in (result.prior, result.channel)
     )
-    var = result.var.reshape(len(x), -1)[:, index]
-    return Start(x, var, (prior, channel), result._resume[index])
+    offset = np.ravel(result.offset)[index]
+    var = result.var.reshape(len(x), -1)[:, index] / unit**2
+    # The sampler's averages are no place for message passing to go on learning from.
+    models = None if result._posteriors[index] else (prior._split_scales()[0], channel)
+    return Start(x, var, models, result._resume[index], offset)

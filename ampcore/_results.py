@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._validation import Array
+from ._memory import require_memory
+from ._posterior import Marginals, Posterior
+from ._validation import Array, Seed, as_seed, check_integer, check_number
 
 if TYPE_CHECKING:
     from ._models.base import Channel, Prior
@@ -47,6 +50,7 @@ class Status(enum.Enum):
     MAX_ITER = "max_iter was reached"
     STALLED = "rounding errors left no way to go on"
     DIVERGED = "the iteration diverged"
+    UNRELIABLE = "the answer settled, but the data do not bear it out"
     STOPPED = "the callback asked to stop"
     RUNNING = "the solver has not stopped yet"
 
@@ -116,7 +120,7 @@ class Result:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(Result):
-    """The result of a message-passing solver.
+    """The result of a Bayesian solver: a posterior, in summary.
 
     For `b` signals the arrays have shape (n, b), the scalars become arrays of length `b`, and
     `prior`, `channel` and `history` become tuples.
@@ -136,12 +140,14 @@ class Fit(Result):
     n_iter : int
         Iterations, rejected steps included.
     residual_norm : float
-        The norm of `y` minus what the channel would give for ``A @ x`` without noise.
+        The norm of `y` minus what the channel would give for ``A @ x + offset``, without noise.
     prior, channel
         The models, with every learned parameter filled in.
     solver : str
         The algorithm that gave the answer.
     history : History
+    offset : float or complex
+        The constant that `recover` found in `y`, or 0. The model is ``A @ x + offset``.
 
     Examples
     --------
@@ -164,10 +170,80 @@ class Fit(Result):
     channel: Channel | tuple[Channel, ...]
     solver: str
     history: History | tuple[History, ...]
+    offset: Any = 0.0
     _resume: tuple[Any, ...] = field(default=())  # per signal, what a warm start needs beyond x
+    _posteriors: tuple[Posterior | None, ...] = field(default=())  # per signal, the sampler's
+
+    def sample(self, size: int, rng: Seed = 0) -> Array:
+        """Draws of x from the posterior, of shape (n, size), or (n, size, b) for b signals.
+
+        Those of `gibbs` are joint draws, picked from its chains. Message passing knows only each
+        entry's own posterior, so its entries are drawn independently.
+
+        Examples
+        --------
+        >>> import ampcore
+        >>> A = ampcore.matrices.gaussian(30, 50, rng=0)
+        >>> A[:, 9] = A[:, 7]
+        >>> draws = ampcore.recover(A, 2 * A[:, 7]).sample(100)
+        >>> draws.shape, bool(abs(draws[7] + draws[9] - 2).max() < 1e-3)
+        ((50, 100), True)
+        """
+        size, seed = check_integer("size", size, 0), as_seed(rng)
+        require_memory(2 * size * self.x.nbytes, f"{size} draws", "a smaller size")
+        draws = np.empty((len(self.x), size, self.x.size // len(self.x)), self.x.dtype)
+        for k, posterior in enumerate(self._each_posterior()):
+            draws[:, :, k] = posterior.sample(size, np.random.default_rng([seed, k])).T
+        return draws.reshape(len(self.x), size, *self.x.shape[1:])
+
+    def interval(self, level: float = 0.95) -> tuple[Array, Array]:
+        """The lower and upper ends of a central posterior interval for each entry.
+
+        Both are zero for an entry that is zero with that probability. For complex x, the real and
+        imaginary parts each get their own.
+
+        Examples
+        --------
+        >>> import ampcore
+        >>> A = ampcore.matrices.gaussian(30, 50, rng=0)
+        >>> y = ampcore.channels.AWGN(1e-4).sample(2 * A[:, 7], rng=1)
+        >>> low, high = ampcore.recover(A, y).interval(0.99)
+        >>> bool(1.9 < low[7] < 2 < high[7] < 2.1)
+        True
+        """
+        tail = (1 - check_number("level", level, 0, 1, "()")) / 2
+        ends = np.empty((2, len(self.x), self.x.size // len(self.x)), self.x.dtype)
+        for k, posterior in enumerate(self._each_posterior()):
+            ends[:, :, k] = posterior.quantiles(np.array([tail, 1 - tail]))
+        return ends[0].reshape(self.x.shape), ends[1].reshape(self.x.shape)
+
+    def credible_sets(self, level: float = 0.95) -> list[Any]:
+        """One array of indices for each effect that was found, the likeliest column first.
+
+        A set holds similar columns, of which one is non-zero with a probability of at least
+        `level`. For a batch there is one such list for each signal.
+
+        Examples
+        --------
+        >>> import ampcore
+        >>> A = ampcore.matrices.gaussian(30, 50, rng=0)
+        >>> A[:, 9] = A[:, 7]
+        >>> [sorted(each.tolist()) for each in ampcore.recover(A, 2 * A[:, 7]).credible_sets()]
+        [[7, 9]]
+        """
+        level = check_number("level", level, 0, 1, "()")
+        sets = [posterior.credible_sets(level) for posterior in self._each_posterior()]
+        return sets if self.x.ndim == 2 else sets[0]
+
+    def _each_posterior(self) -> Iterator[Posterior]:
+        x, var, prob = (a.reshape(len(a), -1).T for a in (self.x, self.var, self.support_prob))
+        priors = self.prior if isinstance(self.prior, tuple) else (self.prior,)
+        for k, joint in enumerate(self._posteriors):
+            yield joint or Marginals(x[k], var[k], prob[k], priors[k])
 
     def __repr__(self) -> str:
         lines = self._summary(f"Fit by {self.solver}", self.x.shape, int(self.support.sum()))
         if self.x.ndim == 1:
             lines += [f"  prior {self.prior}", f"  channel {self.channel}"]
+            lines += [f"  offset {self.offset:.4g}"] if self.offset else []
         return "\n".join(lines)

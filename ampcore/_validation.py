@@ -2,7 +2,7 @@
 
 import math
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Union
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ._memory import copy_of
 
 Array = NDArray[Any]
+Seed = Union[int, "np.random.Generator", None]  # quoted, since NumPy loads that module lazily
 
 _NATIVE_TYPES = frozenset(map(np.dtype, "fdFD"))
 
@@ -111,3 +112,10 @@ def check_flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
+
+
+def as_seed(rng: Seed) -> int:
+    try:
+        return int(np.random.default_rng(rng).integers(1 << 63))
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"rng must be a seed or a Generator, not {rng!r}") from error

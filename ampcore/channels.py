@@ -10,11 +10,12 @@ from typing import Self
 import numpy as np
 
 from ._models.base import FIRST_NOISE, Channel, add_noise
+from ._models.clipped import Clipped
 from ._models.parameters import NOISE, RATE, SCALE, Parameter
 from ._models.quantized import Quantized
 from ._validation import Array
 
-__all__ = ["AWGN", "Channel", "Logistic", "Outliers", "Probit", "Quantized", "Sign"]
+__all__ = ["AWGN", "Channel", "Clipped", "Logistic", "Outliers", "Probit", "Quantized", "Sign"]
 
 _LOGISTIC_VARIANCE = np.pi**2 / 3  # at scale 1
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ._models.base import Seed, standard_normal
-from ._validation import Array, check_integer, check_number
+from ._models.base import standard_normal
+from ._validation import Array, Seed, check_integer, check_number
 
 __all__ = [
     "column_correlated",

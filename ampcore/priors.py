@@ -146,6 +146,9 @@ class NonNegative(Prior):
     def _landmarks(self) -> list[float]:
         return [0.0, max(self.mean, 0.0)]
 
+    def _nearest_possible(self, x: Array) -> Array:
+        return np.maximum(x, 0)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Gaussian(Prior):

@@ -6,7 +6,7 @@ S = B diag(long) B^H + diag(short), where (long, short) is (v, w) for A and (1 /
 
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport NAN, log, sqrt
+from libc.math cimport sqrt
 from libc.string cimport memcpy
 
 from blas cimport add_gram, apply_triangle, cholesky, invert_triangle, multiply_vector
@@ -88,16 +88,16 @@ cdef class Factors:
         return z
 
     def exchange(self, x_sites, z_sites):
-        """Write the cavities. Returns ln det(A v A^H + w), or NaN if there is no factor."""
+        """Write the cavities. Returns whether there was a factor."""
         cdef End x = end_of(x_sites), z = end_of(z_sites)
-        cdef double log_determinant = NAN
+        cdef bint has_factor
         with nogil:
-            if self.factorise(z if self.is_adjoint else x, x if self.is_adjoint else z):
-                log_determinant = self.log_determinant(x, z)
+            has_factor = self.factorise(z if self.is_adjoint else x, x if self.is_adjoint else z)
+            if has_factor:
                 invert_triangle(self.is_complex, self.short, self.factor)
                 self.find_diagonals(z if self.is_adjoint else x, x if self.is_adjoint else z)
                 self.find_cavities(x, z)
-        return log_determinant
+        return has_factor
 
     cdef inline void times(self, bint adjoint, const double* source, double* target) noexcept nogil:
         multiply_vector(
@@ -141,15 +141,6 @@ cdef class Factors:
                 return True
             ridge *= 1e3
         return False
-
-    cdef double log_determinant(self, End x, End z) noexcept nogil:
-        cdef Py_ssize_t i, step = self.height + 1 + self.is_complex
-        cdef double result = 0.0
-        for i in range(self.short):
-            result += 2.0 * log(self.factor[i * step])
-        for i in range(x.size + z.size if self.is_adjoint else 0):
-            result += log(x.var[i] if i < x.size else z.var[i - x.size])
-        return result
 
     cdef int find_diagonals(self, End long, End short) except -1 nogil:
         """Leave diag(S^-1) and diag(B^H S^-1 B) where the cavities' variances will go."""

@@ -36,6 +36,7 @@ cython = [
 # Each module is built once for every suffix that it lists, and for every instruction set.
 plain = {'': []}
 precisions = {'_single': ['-DSINGLE_PRECISION'], '_double': []}
+scalars = {'_real': [], '_complex': ['-DCOMPLEX_SCALARS']}
 modules = {
   'seams': {'per_instruction_set': false, 'suffixes': plain, 'flags': []},
   'cpu': {'per_instruction_set': false, 'suffixes': plain, 'flags': []},
@@ -44,6 +45,7 @@ modules = {
   'factors': {'per_instruction_set': true, 'suffixes': plain, 'flags': reordering},
   'products': {'per_instruction_set': true, 'suffixes': precisions, 'flags': []},
   'pursuit': {'per_instruction_set': true, 'suffixes': precisions, 'flags': reordering},
+  'sampler': {'per_instruction_set': true, 'suffixes': scalars, 'flags': []},
 }
 
 foreach name, module : modules

@@ -20,8 +20,11 @@ cdef enum:
 
 
 cdef struct Operand:
-    # Entry (i, j) is (source[i, j] - row_offsets[i] - column_offsets[j]) * scale.
+    # Entry (i, j) is (source[i, j] * row_factors[i] * column_factors[j] - row_offsets[i]
+    # - column_offsets[j]) * scale.
     const real* source
+    const real* row_factors
+    const real* column_factors
     const real* row_offsets
     const real* column_offsets
     Py_ssize_t row_step, column_step
@@ -43,6 +46,7 @@ cdef void fill_real_patch(
     for i in range(depth):
         for j in range(width):
             entry = source[i * row_step + j] if column_step == 1 else squares[i * STRIP * LANES + j]
+            entry *= matrix.row_factors[top + i] * matrix.column_factors[left + j]
             entry -= matrix.row_offsets[top + i] + matrix.column_offsets[left + j]
             entry *= matrix.scale
             entries[i * STRIP * LANES + j], squares[i * STRIP * LANES + j] = entry, entry * entry
@@ -56,12 +60,13 @@ cdef void fill_complex_patch(
     cdef Py_ssize_t i, j, at, stride = STRIP * LANES
     cdef const real* down = matrix.row_offsets + 2 * top
     cdef const real* across = matrix.column_offsets + 2 * left
-    cdef real re, im, im_scale = -matrix.scale if matrix.conjugate else matrix.scale
+    cdef real re, im, factor, im_scale = -matrix.scale if matrix.conjugate else matrix.scale
     for i in range(depth):
         for j in range(width):
             at = 2 * ((top + i) * matrix.row_step + (left + j) * matrix.column_step)
-            re = (matrix.source[at] - down[2 * i] - across[2 * j]) * matrix.scale
-            im = (matrix.source[at + 1] - down[2 * i + 1] - across[2 * j + 1]) * im_scale
+            factor = matrix.row_factors[top + i] * matrix.column_factors[left + j]
+            re = (matrix.source[at] * factor - down[2 * i] - across[2 * j]) * matrix.scale
+            im = (matrix.source[at + 1] * factor - down[2 * i + 1] - across[2 * j + 1]) * im_scale
             at = 2 * i * stride + 2 * j
             entries[at], entries[at + 1] = re, im
             entries[at + stride], entries[at + stride + 1] = -im, re
@@ -82,15 +87,17 @@ cdef Rows rows_of(cnp.ndarray array):
 
 
 def centred_products(
-    cnp.ndarray matrix, cnp.ndarray row_offsets, cnp.ndarray column_offsets, double scale,
-    bint conjugate, cnp.ndarray mean, cnp.ndarray var,
+    cnp.ndarray matrix, cnp.ndarray row_factors, cnp.ndarray column_factors,
+    cnp.ndarray row_offsets, cnp.ndarray column_offsets, double scale, bint conjugate,
+    cnp.ndarray mean, cnp.ndarray var,
 ):
     """Return (mean @ C, var @ |C|^2), where C is the centred, scaled and maybe conjugated matrix.
 
-    The other arrays are C-contiguous and of the matrix's type; `var` is real.
+    The other arrays are C-contiguous and of the matrix's type; `var` and the factors are real.
     """
     cdef Operand operand = Operand(
-        <real*> matrix.data, <real*> row_offsets.data, <real*> column_offsets.data,
+        <real*> matrix.data, <real*> row_factors.data, <real*> column_factors.data,
+        <real*> row_offsets.data, <real*> column_offsets.data,
         matrix.strides[0] // matrix.itemsize, matrix.strides[1] // matrix.itemsize, scale,
         conjugate,
     )

@@ -127,6 +127,31 @@ class PreparedMatrix(ABC):
         Without `exact_norms`, those of the columns that have not been chosen may be estimates.
         """
 
+    def _entries(self) -> Any:
+        """An array or SciPy's compressed columns, not to be changed; None if neither is at hand."""
+        return self._dense() if self._is_explicit() else None
+
+    def _columns(self, indices: Array) -> Array:
+        """A dense copy of some columns."""
+        if self._is_explicit():
+            return self._dense()[:, indices]
+        n = self.shape[1]
+        return np.array([self._forward(1.0 * (np.arange(n) == j)) for j in indices]).T
+
+    def _mixed_rows(self, weights: Array) -> Array:
+        """weights @ A, for real weights."""
+        return np.array([self._adjoint(row).conj() for row in weights])
+
+    def _column_counts(self) -> Array | None:
+        """The number of non-zeros in each column, if that can be known."""
+        return np.count_nonzero(self._dense(), axis=0) if self._is_explicit() else None
+
+    def _with_column_factors(self, factors: Array) -> PreparedMatrix:
+        """This matrix with each column times a positive number."""
+        from .derived import with_column_factors
+
+        return with_column_factors(self, factors)
+
     def _work(self) -> int:
         """The multiplications in one product, had the matrix been dense."""
         return self.shape[0] * self.shape[1]

@@ -43,9 +43,12 @@ _FEW_SIGNALS = 6  # and they go on until fewer than this many are left
 _GRAM_ATOMS = 200
 _GRAM_BYTES = 1 << 29
 _GRAM_ASPECT = 64
+_COUNTED = 1 << 17  # entries that are compared with zero at once, in cache
 
 
 class DenseMatrix(PreparedMatrix):
+    _factors: Array | None = None  # what the kernels multiply each column by
+
     def __init__(self, array: Array) -> None:
         if array.ndim != 2:
             raise ValueError(f"A must be a 2-D matrix, not of shape {array.shape}")
@@ -101,7 +104,9 @@ class DenseMatrix(PreparedMatrix):
         across = np.zeros((len(lines), 3))
         for chunk in self._chunks():
             rows = slice(chunk.start, chunk.stop)
-            _native.messages.line_moments(lines[rows], along, across[rows])
+            _native.messages.line_moments(
+                lines[rows], along, across[rows], *self._line_factors(rows)
+            )
         self._check_entries(across[:, 1])
         along_sums, along_energy = along
         across_sums, across_energy = across[:, 0], across[:, 1]
@@ -111,6 +116,14 @@ class DenseMatrix(PreparedMatrix):
         if self._by_columns:
             return Moments(along_sums, across_sums, along_energy, across_energy)
         return Moments(across_sums, along_sums, across_energy, along_energy)
+
+    def _line_factors(self, lines: slice) -> tuple[Array | None, Array | None]:
+        """The factors of the real numbers along a line, and those of these lines."""
+        if self._factors is None:
+            return None, None
+        if self._by_columns:
+            return None, self._factors[lines]
+        return self._factors.repeat(1 + (self.dtype.kind == "c")), None
 
     def _check_entries(self, line_energy: Array) -> None:
         worst = int(np.argmax(line_energy))  # the first NaN, if there is one
@@ -125,6 +138,21 @@ class DenseMatrix(PreparedMatrix):
 
     def _adjoint(self, s: Array) -> Array:
         return by_planes(self._array.__rmatmul__, s.conj(), self.dtype).conj()
+
+    def _mixed_rows(self, weights: Array) -> Array:
+        return weights.astype(self.dtype) @ self._array
+
+    def _column_counts(self) -> Array:
+        lines, counts = self._lines, np.zeros(self.shape[1], np.intp)
+        step = max(_COUNTED // lines.shape[1], 1)
+        for first in range(0, len(lines), step):
+            if (is_zero := lines[first : first + step] == 0).any():
+                some = slice(first, first + step) if self._by_columns else slice(None)
+                counts[some] += is_zero.sum(axis=int(self._by_columns))
+        return self.shape[0] - counts
+
+    def _with_column_factors(self, factors: Array) -> PreparedMatrix:
+        return ScaledDenseMatrix(self._array, factors)
 
     def _plan(self, signals: int, workers: int | None) -> Plan:
         if signals >= _MANY_SIGNALS:
@@ -143,7 +171,8 @@ class DenseMatrix(PreparedMatrix):
     @contextmanager
     def _group_passes(self, centring: Centring, dtype: np.dtype[Any]) -> Iterator[Pass]:
         """Matrix products, until so few signals are left that fused passes are quicker."""
-        together = separate_pass(DenseProducts(self._array, centring), self.shape[1], dtype)
+        products = DenseProducts(self._array, self._factors, centring)
+        together = separate_pass(products, self.shape[1], dtype)
         has_thinned = False
         with self._fused_passes(centring, 1) as apart:
 
@@ -160,7 +189,7 @@ class DenseMatrix(PreparedMatrix):
         offsets = centring.row_offsets, centring.column_offsets
         along, across = offsets if self._by_columns else offsets[::-1]
         fused = _native.messages.DensePass(
-            self._lines, self._by_columns, along, across, centring.unit, threads
+            self._lines, self._by_columns, along, across, centring.unit, threads, self._factors
         )
 
         def run_share(chunk: range, worker: int) -> None:
@@ -180,26 +209,65 @@ class DenseMatrix(PreparedMatrix):
             yield run
 
 
+class ScaledDenseMatrix(DenseMatrix):
+    """array * factors, without a copy. It serves the Bayesian solvers, not the pursuits."""
+
+    _factors: Array
+
+    def __init__(self, array: Array, factors: Array) -> None:
+        super().__init__(array)
+        self._factors = factors
+
+    def _dense(self) -> Array:
+        return self._array * self._factors.astype(self._array.real.dtype)
+
+    def _scaled(self, factors: Array) -> Array:
+        return self._array * (self._factors * factors)
+
+    def _columns(self, indices: Array) -> Array:
+        return self._array[:, indices] * self._factors[indices]
+
+    def _forward(self, x: Array) -> Array:
+        return super()._forward(x * self._factors)
+
+    def _adjoint(self, s: Array) -> Array:
+        return super()._adjoint(s) * self._factors
+
+    def _mixed_rows(self, weights: Array) -> Array:
+        return super()._mixed_rows(weights) * self._factors
+
+
 class DenseProducts:
-    def __init__(self, array: Array, centring: Centring) -> None:
+    def __init__(self, array: Array, factors: Array | None, centring: Centring) -> None:
         self._array, self._scale = array, 1 / centring.unit
+        self._factors = [np.ones(size, array.real.dtype) for size in array.shape]
+        if factors is not None:
+            self._factors[1][:] = factors
         self._offsets = [
             o.astype(array.dtype) for o in (centring.row_offsets, centring.column_offsets)
         ]
 
     def forward(self, mean: Array, var: Array) -> tuple[Array, Array]:
-        return self._multiply(self._array.T, self._offsets[::-1], False, mean, var)
+        return self._multiply(False, mean, var)
 
     def adjoint(self, mean: Array, var: Array) -> tuple[Array, Array]:
-        return self._multiply(self._array, self._offsets, True, mean, var)
+        return self._multiply(True, mean, var)
 
-    def _multiply(
-        self, array: Array, offsets: list[Array], conjugate: bool, mean: Array, var: Array
-    ) -> tuple[Array, Array]:
+    def _multiply(self, is_adjoint: bool, mean: Array, var: Array) -> tuple[Array, Array]:
+        array, order = (self._array, 1) if is_adjoint else (self._array.T, -1)
+        factors, offsets = self._factors[::order], self._offsets[::order]
         split = mean.dtype != array.dtype  # a real matrix takes each plane as a signal
         left = np.concatenate([mean.real, mean.imag]) if split else mean
         kernels = _native.products_single if var.itemsize == 4 else _native.products_double
         product, out_var = kernels.centred_products(
-            array, offsets[0], offsets[1], self._scale, conjugate, left, var
+            array,
+            factors[0],
+            factors[1],
+            offsets[0],
+            offsets[1],
+            self._scale,
+            is_adjoint,
+            left,
+            var,
         )
         return product[: len(mean)] + 1j * product[len(mean) :] if split else product, out_var

@@ -76,6 +76,22 @@ class DaskMatrix(ImplicitMatrix):
     def _adjoint(self, s: Array) -> Array:
         return np.sum(self._map(lambda block, s: DenseMatrix(block)._adjoint(s), s.__getitem__), 0)
 
+    def _mixed_rows(self, weights: Array) -> Array:
+        parts = self._map(
+            lambda block, w: DenseMatrix(block)._mixed_rows(w.T), weights.T.__getitem__
+        )
+        return np.sum(parts, 0)
+
+    def _columns(self, indices: Array) -> Array:
+        return np.vstack(self._map(lambda block, j: block[:, j], lambda _: indices))
+
+    def _column_counts(self) -> Array:
+        return np.sum(self._map(lambda block, _: DenseMatrix(block)._column_counts(), bool), 0)
+
+    def _with_column_factors(self, factors: Array) -> PreparedMatrix:
+        self._blocks()  # so that the user's array is computed only once
+        return DaskMatrix(self._cache["persisted"] * factors.astype(np.finfo(self.dtype).dtype))
+
     def _dense(self) -> Array:
         return self._array.compute()
 

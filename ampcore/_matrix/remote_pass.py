@@ -72,7 +72,7 @@ def run_errand(block: Array, errand: Errand) -> tuple[Array, Array, Array, Array
         np.require(block, None, ["C", "A"]),
         (centring.column_offsets, centring.row_offsets),
     )
-    fused = _native.messages.DensePass(lines, False, *offsets, centring.unit, 1)
+    fused = _native.messages.DensePass(lines, False, *offsets, centring.unit, 1, None)
     fused.open(exchange)
     fused.run(0, 0, m)
     fused.close()

@@ -72,6 +72,23 @@ class SparseMatrix(PreparedMatrix):
     def _dense(self) -> Array:
         return self._array.toarray()
 
+    def _entries(self) -> Any:
+        return self._array
+
+    def _columns(self, indices: Array) -> Array:
+        return self._array[:, indices].toarray()
+
+    def _mixed_rows(self, weights: Array) -> Array:
+        return weights.astype(self.dtype) @ self._array
+
+    def _column_counts(self) -> Array:
+        return np.diff(np.append(0, np.cumsum(self._array.data != 0))[self._array.indptr])
+
+    def _with_column_factors(self, factors: Array) -> PreparedMatrix:
+        array = self._array
+        values = array.data * factors.astype(array.data.real.dtype).repeat(np.diff(array.indptr))
+        return SparseMatrix(sparse.csc_array((values, array.indices, array.indptr), self.shape))
+
     def _density(self) -> float:
         return self._array.nnz / self._work()
 

@@ -9,13 +9,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import _native
-from .._validation import Array, as_float_array, check_finite
+from .._validation import Array, Seed, as_float_array, check_finite
 from .parameters import Kind, Value
 
 if TYPE_CHECKING:
     from .._native.seams import Formula
 
-Seed = int | np.random.Generator | None
 Posterior = tuple[Array, Array] | tuple[Array, Array, Array]
 
 FIRST_NOISE = 1e-2  # learning starts at a signal-to-noise ratio of 20 dB
@@ -54,8 +53,8 @@ class Model:
 
     def _is_own(self) -> bool:
         """Whether the formula is a user's `posterior`, and not a compiled one."""
-        method = getattr(type(self), "posterior", None)
-        return method not in (Prior.posterior, Channel.posterior) or not hasattr(self, "_formula")
+        home = getattr(type(self), "posterior", None).__module__
+        return not (home.startswith(f"{__package__}.") and hasattr(self, "_formula"))
 
     def _evaluate(self, y: Array | None, mean: Array, var: Array) -> list[Array]:
         """The compiled formula's outputs, in the caller's units and the arguments' shape."""
@@ -217,6 +216,14 @@ class Prior(Model):
     def _guess(self, power: float, ratio: float) -> Self:
         """Where learning starts, if the mean of |x|^2 is about `power` and m / n is `ratio`."""
         raise NotImplementedError
+
+    def _nearest_possible(self, x: Array) -> Array:
+        """For each entry, the nearest value that this prior allows."""
+        return x
+
+    def _split_scales(self) -> tuple[Self, Array | None]:
+        """The prior of x / scales, and the scales if there are any."""
+        return self, None
 
     def _power(self) -> float | None:
         """The mean of |x|^2, if the given parameters fix its order of magnitude."""

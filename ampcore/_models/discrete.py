@@ -83,6 +83,12 @@ class Discrete(Prior):
                 'the prior Discrete has no mode="map". Round fit.x to the nearest values'
             )
 
+    def _nearest_possible(self, x: Array) -> Array:
+        best = np.full(x.shape, self.values[0])
+        for value in self.values[1:]:
+            best[np.abs(x - value) < np.abs(x - best)] = value
+        return best
+
     def _varies(self) -> bool:
         return np.ndim(self.probs) == 2
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from .. import _native
 from .._validation import Array, as_float_array, check_integer
-from .base import Prior, first_rate, standard_normal
-from .parameters import MEAN, RATE, VARIANCE, Kind, Parameter
+from .base import Posterior, Prior, first_rate, standard_normal
+from .parameters import MEAN, RATE, SCALE, VARIANCE, Kind, Parameter
 
 if TYPE_CHECKING:
     from .._native.seams import Formula
@@ -38,6 +38,9 @@ class GaussianMixture(Prior):
         weights are scaled to sum to one.
     groups : array of labels, shape (n,), or None
         Each group of entries has its own parameters, in the order of ``numpy.unique(groups)``.
+    scales : array, shape (n,), or None
+        Entry j is ``scales[j]`` times a draw from the mixture. `ampcore.recover` sets these so
+        that the units of the columns of A do not matter.
 
     Examples
     --------
@@ -54,6 +57,7 @@ class GaussianMixture(Prior):
     variances: Parameter = None
     _: KW_ONLY
     groups: Any = None
+    scales: Any = None
 
     _formula = "GaussianMixture"
     _kinds: ClassVar[dict[str, Kind]] = {
@@ -73,6 +77,8 @@ class GaussianMixture(Prior):
                 raise ValueError("groups must hold one label for each entry, with none missing")
             groups.flags.writeable = False
             vars(self)["groups"] = groups
+        if self.scales is not None:
+            vars(self)["scales"] = np.atleast_1d(SCALE.check(self._label("scales"), self.scales))
         count = self._members()[1]
         for name, kind in self._kinds.items():
             if (value := getattr(self, name)) is None:
@@ -90,6 +96,21 @@ class GaussianMixture(Prior):
             checked = kind.check(self._label(name), table.ravel() if table.ndim else table)
             vars(self)[name] = np.reshape(checked, table.shape) if table.ndim else checked
 
+    def posterior(self, r: Array, var: Array) -> Posterior:
+        if self.scales is None:
+            return super().posterior(r, var)
+        self._check_size(np.broadcast(r, var).size)
+        mean, spread, *log = super().posterior(r / self.scales, var / self.scales**2)
+        planes = 1 + np.iscomplexobj(mean)
+        return mean * self.scales, spread * self.scales**2, log[0] - planes * np.log(self.scales)
+
+    def support_prob(self, r: Array, var: Array) -> Array:
+        scales = 1.0 if self.scales is None else self.scales
+        return super().support_prob(np.divide(r, scales), np.divide(var, scales**2))
+
+    def _split_scales(self) -> tuple[Self, Array | None]:
+        return self._with({"scales": None}), self.scales
+
     def _members(self) -> tuple[Array | None, int]:
         """Each entry's group number, and the number of groups."""
         if self.groups is None:
@@ -98,9 +119,9 @@ class GaussianMixture(Prior):
         return members, len(labels)
 
     def _check_size(self, size: int) -> None:
-        name = "rate" if self.groups is None else "groups"
-        if np.ndim(value := getattr(self, name)) and len(value) != size:
-            raise ValueError(f"{self._label(name)} has {len(value)} values for {size} entries")
+        for name in ("rate" if self.groups is None else "groups", "scales"):
+            if np.ndim(value := getattr(self, name)) and len(value) != size:
+                raise ValueError(f"{self._label(name)} has {len(value)} values for {size} entries")
 
     def _check_use(self, size: int, is_complex: bool, map_mode: bool) -> None:
         self._check_size(size)
@@ -108,7 +129,7 @@ class GaussianMixture(Prior):
             raise ValueError('the prior GaussianMixture has no mode="map". Use Laplace')
 
     def _varies(self) -> bool:
-        return self.groups is not None or isinstance(self.rate, np.ndarray)
+        return any(np.ndim(each) for each in (self.groups, self.rate, self.scales))
 
     def _can_start(self, other: Any) -> bool:
         return (
@@ -163,7 +184,8 @@ class GaussianMixture(Prior):
             shape, rng, is_complex
         )
         rate = self.rate if members is None else np.broadcast_to(self.rate, count)[rows]
-        return np.where(rng.random(shape) < rate, slab, 0)
+        scales = 1.0 if self.scales is None else self.scales
+        return np.where(rng.random(shape) < rate, scales * slab, 0)
 
     def _guess(self, power: float, ratio: float) -> Self:
         rate = first_rate(self.rate, ratio)

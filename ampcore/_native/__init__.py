@@ -10,6 +10,8 @@ _KERNELS = (
     "formulas",
     "messages",
     "factors",
+    "sampler_real",
+    "sampler_complex",
     *tuple(
         f"{name}_{precision}"
         for name in ("products", "pursuit")

@@ -4,6 +4,8 @@ from .._validation import Array
 
 def centred_products(
     matrix: Array,
+    row_factors: Array,
+    column_factors: Array,
     row_offsets: Array,
     column_offsets: Array,
     scale: float,

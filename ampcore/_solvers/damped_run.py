@@ -15,10 +15,11 @@ from .._options import Options, Start
 from .._results import Status
 from .._validation import Array
 from .._vectors import from_planes
+from .audit import AuditedRun, Cavities
 from .damping import AdaptiveDamping, step_control
 from .length import correct_length
 from .problem import Problem, Signal
-from .run import Estimate, Run, mismatch
+from .run import Estimate, mismatch
 from .snapshot import BLEND, CAVITY, DAMPED, RECEIVED, SENT, Snapshot
 
 # A run has diverged when its cost has risen by this many times the cost that it started with.
@@ -37,7 +38,7 @@ class Resume(NamedTuple):
     is_untangled: bool  # which border they belong to
 
 
-class DampedRun(Run):
+class DampedRun(AuditedRun):
     _largest_step = 1.0  # under the default rule
 
     def __init__(
@@ -229,6 +230,12 @@ class DampedRun(Run):
         # Unless it has converged, GAMP's cavities know something of their own measurements.
         return cost if self.status is Status.CONVERGED else math.inf
 
+    def cavities(self) -> Cavities:
+        state = self._final()
+        x = state.inputs[CAVITY, :, : self.inputs.size]
+        z = state.outputs[CAVITY, :, : self.outputs.size]
+        return Cavities(from_planes(x[:-1]), x[-1], from_planes(z[:-1]), z[-1])
+
     def _snapshot(self) -> Snapshot:
         signal = self.signal
         return Snapshot(
@@ -242,7 +249,7 @@ class DampedRun(Run):
         state = self._final().inputs[:, :, : self.inputs.size]
         return from_planes(state[SENT, :-1]), state[SENT, -1], state[BLEND, -1]
 
-    def estimate(self) -> Estimate:
+    def unaudited(self) -> Estimate:
         signal, centring, state = self.signal, self.centring, self._final()
         (m, n), planes, extras = signal.problem.matrix.shape, signal.planes, self.inputs.extras
         x, var, support = self._posterior()

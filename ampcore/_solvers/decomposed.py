@@ -17,7 +17,6 @@ from .linear_step import shared_step
 from .outcome import conclude
 from .problem import Problem
 from .propagation import propagation
-from .relevance import RelevanceRun
 
 
 def vamp(
@@ -129,11 +128,6 @@ def vamp_method(problem: Problem, options: Options, damping: AdaptiveDamping) ->
 
 def ep_method(problem: Problem, options: Options, damping: AdaptiveDamping) -> Method:
     return propagation(problem, options, damping, partial(_exact_step, problem), "ep")
-
-
-def sbl_method(problem: Problem, options: Options) -> Method:
-    new_step = partial(_exact_step, problem)
-    return propagation(problem, options, DEFAULT_DAMPING, new_step, "sbl", RelevanceRun)
 
 
 def _exact_step(problem: Problem) -> ExactStep:

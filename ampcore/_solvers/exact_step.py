@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -47,8 +46,4 @@ class ExactStep(LinearStep):
         return self._factors.forward(x)
 
     def exchange(self, pairs: Sequence[Pair]) -> list[bool]:
-        self._logs = {pair: self._factors.exchange(*pair) for pair in pairs}
-        return [not math.isnan(log) for log in self._logs.values()]
-
-    def log_determinant(self, pair: Pair) -> float:
-        return self._logs[pair]
+        return [self._factors.exchange(*pair) for pair in pairs]

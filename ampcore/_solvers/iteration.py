@@ -61,11 +61,15 @@ class Driver:
     ) -> list[Estimate]:
         alone = len(self.problem.measurements) == 1
         per_iteration, per_signal = (advance, stand_still) if alone else (stand_still, advance)
-        runs = stepper.begin(group, [start_of(self.options.start, index) for index in group])
+        starts = [start_of(self.options.start, index, self.problem.scales) for index in group]
+        runs = stepper.begin(group, starts)
         active = [run for run in runs if run.status is None]
         while active:
             check()
             stepper.iterate(active)
+            for run in active:
+                if run.status is not None:
+                    run.finish()
             per_iteration(1)
             callback = self.options.callback
             if callback is not None:

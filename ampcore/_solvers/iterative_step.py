@@ -7,7 +7,7 @@ import numpy as np
 from .._krylov import conjugate_gradients, lanczos
 from .._matrix.base import PreparedMatrix
 from .._validation import Array
-from .linear_step import Pair, PooledStep, column_scales, reciprocals, shared_step
+from .linear_step import Pair, PooledStep, column_scales, reciprocals
 from .spectral_step import SpectralStep
 
 _TOLERANCE = 1e-5
@@ -17,7 +17,7 @@ _MAX_PRODUCTS = 500  # in one solve
 
 def vamp_step(matrix: PreparedMatrix, unit: float) -> PooledStep:
     if matrix._is_decomposable():
-        return shared_step(matrix, SpectralStep)  # the same one that `recover` weighs evidence by
+        return SpectralStep(matrix, unit)
     gain = matrix._row_gain()
     return IterativeStep(matrix, unit) if gain is None else OrthogonalStep(matrix, unit, gain)
 

@@ -35,10 +35,6 @@ class LinearStep(ABC):
     def exchange(self, pairs: Sequence[Pair]) -> list[bool]:
         """Write the cavities of each pair, and say whether that worked."""
 
-    @abstractmethod
-    def log_determinant(self, pair: Pair) -> float:
-        """Of A v A^H + w, where v and w are the sites' variances, straight after `exchange`."""
-
     def completed(self, x: Array, var: Array, z: Sites) -> Array:
         """The estimate, moved by any measurement that the iteration has left out."""
         return x
@@ -76,11 +72,6 @@ class PooledStep(LinearStep):
         for k, pair in enumerate(pairs):
             _native.messages.pooled_cavities(*pair, self._values, self._counts, pulls[k], scores[k])
         return [True] * len(pairs)
-
-    def log_determinant(self, pair: Pair) -> float:
-        v, w = (sites.pooled_var for sites in pair)
-        logs = self._counts * np.log1p(v * self._values / w)
-        return float(logs.sum() + pair[1].size * np.log(w))
 
 
 def column_scales(matrix: PreparedMatrix, unit: float) -> Array:

@@ -17,7 +17,7 @@ from .damping import DEFAULT_DAMPING, AdaptiveDamping, as_damping
 from .iteration import Driver, Method, Stepper
 from .outcome import conclude
 from .problem import Problem
-from .relay import Handover, Relay, relay
+from .relay import Handover, Relay, Route, relay
 
 
 def gamp(
@@ -106,7 +106,7 @@ def gamp(
             "gamp": method,
             "untangled": lambda: parallel_updates(problem, options, rule, untangle(centring), plan),
         }
-        method = relay(methods, "gamp", lambda: unless_tangled)
+        method = relay(methods.__getitem__, lambda _: Route("gamp", unless_tangled))
     return conclude(
         problem,
         Driver(problem, options, method, "gamp").solve(plan),

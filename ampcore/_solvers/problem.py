@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from .. import _native
 from .._matrix.adapters import as_matrix
+from .._matrix.base import PreparedMatrix
 from .._matrix.centring import Centring
 from .._models.base import Channel, Prior
 from .._models.own import adapt_models
@@ -21,8 +25,11 @@ _FINEST = 16  # rounding errors; no tolerance is finer
 
 
 class Problem:
+    """If the prior has scales, they are moved into `matrix`, and the solvers find x / scales."""
+
     def __init__(self, A: Any, y: Any, prior: Any, channel: Any, map_mode: bool = False) -> None:
         self.matrix, self.map_mode = as_matrix(A), map_mode
+        self.given_matrix = self.matrix
         m, n = self.matrix.shape
         y = as_measurements(y, m)
         check_finite("y", y)
@@ -31,21 +38,59 @@ class Problem:
             isinstance(prior, Prior) and prior._is_complex
         )
         prior, channel = adapt_models(prior, channel, y, self.is_complex)
-        self.prior, self.channel = prior, channel
         self.dtype = np.result_type(self.matrix.dtype, np.complex64 if self.is_complex else "f")
         self.epsilon = float(np.finfo(self.dtype).eps)
         prior._check_use(n, self.is_complex, map_mode)
+        prior, self.scales = prior._split_scales()
+        if self.scales is not None:
+            self.matrix = _scaled(self.matrix, self.scales)
+        self.prior = prior
         channel._check_use(m, self.is_complex, map_mode)
         channel._check_measurements(y, self.is_complex)
+        self._set_parts(channel, self.matrix)
+        self.measurements: Any = channel._encode(y.reshape(m, -1).T)  # one row per signal
+        self.x_shape = (n, *y.shape[1:])
+
+    def _set_parts(self, channel: Channel, matrix: PreparedMatrix) -> None:
+        prior, self.channel, self.matrix = self.prior, channel, matrix
         self.has_cost = prior._has_cost and channel._has_cost
         if prior._power() is None and not prior._kinds and not channel._fixes_scale():
             raise ValueError(f"neither the prior {prior} nor the channel {channel} limits x")
-        self.measurements = channel._encode(y.reshape(m, -1).T)  # one row per signal
-        self.x_shape = (n, *y.shape[1:])
-        self.energy = float(self.matrix._moments.column_energy.sum())
-        self.is_thin = self.matrix._is_thin()
+        self.energy = float(matrix._moments.column_energy.sum())
+        self.is_thin = matrix._is_thin()
         # If so, the length of x is slow to settle, and the solvers take the shortcut in length.py.
         self.sees_only_signs = channel._sees_only_signs()
+
+    def read_as(self, channel: Channel, matrix: PreparedMatrix, rows: Array | None) -> Problem:
+        """The same signals under another channel, or with a matrix that has only these rows."""
+        if channel is self.channel and matrix is self.matrix:
+            return self
+        other = copy.copy(self)
+        other._set_parts(channel, matrix)
+        encode = np.asarray if channel is self.channel else channel._encode
+        other.measurements = _Reread(
+            self.measurements, slice(None) if rows is None else rows, encode
+        )
+        return other
+
+
+@dataclass
+class _Reread:
+    """A signal's measurements are converted only when asked for; the others' may not allow it."""
+
+    measurements: Array
+    rows: Any
+    encode: Callable[[Array], Array]
+
+    def __getitem__(self, index: int) -> Array:
+        return self.encode(self.measurements[index][self.rows])
+
+
+def _scaled(matrix: PreparedMatrix, scales: Array) -> PreparedMatrix:
+    """A prepared matrix keeps the scaled one that `recover` uses, and so what is derived from it."""
+    if scales is matrix._cache.get("evening factors"):
+        return matrix._derived("even", lambda: matrix._with_column_factors(scales))
+    return matrix._with_column_factors(scales)
 
 
 class Signal:
@@ -115,10 +160,10 @@ class Signal:
 
     def residual_norm(self, z: Array) -> float:
         channel = self.problem.channel
-        unit, z = (
-            (self.z_unit, z) if channel._measures_values else (1.0, z * np.float64(self.z_unit))
-        )
-        return unit * len(z) ** 0.5 * _root_mean_square(self.y - channel._noiseless(z))
+        unit = self.z_unit if channel._measures_values else 1.0
+        with np.errstate(over="ignore"):
+            expected = channel._noiseless(z * np.float64(self.z_unit)) / unit
+        return unit * len(z) ** 0.5 * _root_mean_square(self.y - expected)
 
     def learned_models(self, prior_values: Array, channel_values: Array) -> tuple[Prior, Channel]:
         problem = self.problem

@@ -22,12 +22,13 @@ from .._options import Options, Start
 from .._results import Status
 from .._validation import Array
 from .._vectors import real_inner
+from .audit import AuditedRun, Cavities
 from .damping import AdaptiveDamping
 from .iteration import Method, Stepper
 from .length import length_factor
 from .linear_step import LinearStep
 from .problem import Problem, Signal
-from .run import Estimate, Run, mismatch
+from .run import Estimate, mismatch
 
 _LEAST_START = 1e-4  # of the mean variance: what any entry starts with
 _PATIENCE = 6  # iterations without a smaller move, after which the step shrinks
@@ -43,7 +44,7 @@ class State(NamedTuple):
     channel_values: Array
 
 
-class PropagationRun(Run):
+class PropagationRun(AuditedRun):
     def __init__(
         self,
         problem: Problem,
@@ -146,19 +147,8 @@ class PropagationRun(Run):
         cost = self._least_cost if self.has_failed() else self._cost
         return cost if cost == cost else math.inf
 
-    def log_evidence(self) -> float:
-        """EP's estimate of ln p(y) under Gaussian noise, without the terms in pi."""
-        (x, z), half = self.pair, self.signal.planes / 2
-        if not self._linear.exchange([self.pair])[0]:
-            return -math.inf
-        misfit = z.mean - self._linear.forward(x.mean)
-        score = (z.mean - z.cavity_mean) / (z.cavity_var + z.var)
-        joint = self._linear.log_determinant(self.pair) + real_inner(misfit, score)
-        # Each site's own partition function is replaced by the prior's.
-        r, r_var = x.cavity_mean, x.cavity_var
-        sites = np.log1p(x.var / r_var) + np.abs(r - x.mean) ** 2 / (r_var + x.var)
-        exact = x.evaluate(r, r_var, True)[3]
-        return real_inner(self._live, exact + half * sites) - half * joint
+    def cavities(self) -> Cavities:
+        return Cavities(*(each for end in self.pair for each in (end.cavity_mean, end.cavity_var)))
 
     def _posterior(self) -> tuple[Array, Array, Array]:
         if not self.has_failed():
@@ -166,7 +156,7 @@ class PropagationRun(Run):
         x, var, support = self._best[:3]
         return x, var + sum(np.abs(other - x) ** 2 for other in self._recent) / _RECENT, support
 
-    def estimate(self) -> Estimate:
+    def unaudited(self) -> Estimate:
         signal, state = self.signal, self._best if self.has_failed() else self._now
         x, var, support = self._posterior()
         if self.status is not Status.DIVERGED:
@@ -189,7 +179,6 @@ def propagation(
     damping: AdaptiveDamping,
     new_step: Callable[[], LinearStep],
     solver: str,
-    run: type[PropagationRun] = PropagationRun,
 ) -> Method:
     """`new_step` is put off until a signal needs it."""
 
@@ -197,7 +186,12 @@ def propagation(
     def method() -> Iterator[Stepper[PropagationRun]]:
         centring, linear = centre(problem.matrix, True, True), new_step()
         new_run = partial(
-            run, problem, options=options, damping=damping, centring=centring, linear=linear
+            PropagationRun,
+            problem,
+            options=options,
+            damping=damping,
+            centring=centring,
+            linear=linear,
         )
 
         def begin(indices: Sequence[int], starts: Sequence[Start | None]) -> list[PropagationRun]:

@@ -1,6 +1,8 @@
 """Pass a signal from one solver to another, under one count of iterations."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
@@ -12,14 +14,15 @@ from .run import Estimate, Run
 
 
 class Handover(NamedTuple):
-    method: str
+    method: Hashable
     start: Start | None = None
 
 
 class Relay(Run):
-    def __init__(self, index: int, start: Start | None, method: str, run: Run) -> None:
+    def __init__(self, index: int, start: Start | None, route: Route, run: Run) -> None:
         super().__init__(run.signal, run.options)
-        self.index, self.start, self.method, self.run = index, start, method, run
+        self.index, self.start, self.method, self.run = index, start, route.first, run
+        self.route = route
         self.records, self.status = run.records, run.status
         self.earlier: list[Run] = []
         self.answer = run  # a policy may set this to an earlier run
@@ -27,8 +30,13 @@ class Relay(Run):
     def _posterior(self) -> tuple[Array, Array, Array]:
         return self.answer._posterior()
 
+    def finish(self) -> None:
+        self.answer.finish()
+        if self.status is Status.CONVERGED:
+            self.status = self.answer.status
+
     def estimate(self) -> Estimate:
-        estimate = self.answer.estimate()
+        estimate = self.route.present(self.answer, self.answer.estimate())
         return estimate._replace(status=self.status or Status.RUNNING, history=self.history())
 
 
@@ -36,32 +44,41 @@ class Relay(Run):
 Policy = Callable[[Relay], Handover | None]
 
 
-def relay(methods: Mapping[str, Method], first: str, new_policy: Callable[[], Policy]) -> Method:
-    """Each signal starts with the method named `first`, and gets a policy of its own."""
+class Route(NamedTuple):
+    """One signal's first method, its policy, and what turns a run's estimate into the caller's."""
 
+    first: Hashable
+    policy: Policy
+    present: Callable[[Run, Estimate], Estimate] = lambda run, estimate: estimate
+
+
+def relay(method_named: Callable[[Any], Method], route_of: Callable[[int], Route]) -> Method:
     @contextmanager
     def method() -> Iterator[Stepper[Relay]]:
-        steppers: dict[str, Stepper[Any]] = {}
-        policies: dict[int, Policy] = {}
+        steppers: dict[Hashable, Stepper[Any]] = {}
 
-        def stepper(name: str) -> Stepper[Any]:
+        def stepper(name: Hashable) -> Stepper[Any]:
             if name not in steppers:
-                steppers[name] = stack.enter_context(methods[name]())
+                steppers[name] = stack.enter_context(method_named(name)())
             return steppers[name]
 
         def begin(indices: Sequence[int], starts: Sequence[Start | None]) -> list[Relay]:
-            policies.update((index, new_policy()) for index in indices)
-            runs = stepper(first).begin(indices, starts)
-            return [
-                Relay(k, at, first, run) for k, at, run in zip(indices, starts, runs, strict=True)
-            ]
+            routes = {k: route_of(k) for k in indices}
+            start_at = dict(zip(indices, starts, strict=True))
+            relays = {}
+            for name in dict.fromkeys(route.first for route in routes.values()):
+                some = [k for k in indices if routes[k].first == name]
+                runs = stepper(name).begin(some, [start_at[k] for k in some])
+                for k, run in zip(some, runs, strict=True):
+                    relays[k] = Relay(k, start_at[k], routes[k], run)
+            return [relays[k] for k in indices]
 
         def iterate(relays: list[Relay]) -> None:
             for name in dict.fromkeys(each.method for each in relays):
                 stepper(name).iterate([each.run for each in relays if each.method == name])
             for each in relays:
                 each.status, each.answer = each.run.status, each.run
-                handover = policies[each.index](each)
+                handover = each.route.policy(each)
                 if handover is not None and len(each.records) < each.options.max_iter:
                     (run,) = stepper(handover.method).begin([each.index], [handover.start])
                     run.records = each.records

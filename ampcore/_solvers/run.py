@@ -9,6 +9,7 @@ import numpy as np
 
 from .._models.base import Channel, Prior
 from .._options import Options
+from .._posterior import Posterior
 from .._results import History, Status
 from .._validation import Array
 from .._vectors import squared_norm
@@ -42,6 +43,8 @@ class Estimate(NamedTuple):
     history: History
     solver: str
     resume: Any = None
+    offset: complex = 0.0
+    posterior: Posterior | None = None  # None if the entries are taken to be independent
 
 
 def mismatch(innovation: Array, slope: Array) -> float:
@@ -112,6 +115,9 @@ class Run(ABC):
         self.records.append((cost, step, change, accepted))
         if self.status is None and len(self.records) >= self.options.max_iter:
             self.status = Status.MAX_ITER
+
+    def finish(self) -> None:  # noqa: B027
+        """Called once the status is set, and the answer will be used."""
 
     def recent_change(self) -> float:
         """The largest of the last few accepted steps' relative changes."""

@@ -10,7 +10,6 @@ import numpy as np
 from .._matrix.base import Moments, PreparedMatrix, by_planes
 from .._memory import require_memory
 from .._validation import Array
-from .._vectors import squared_norm
 from .linear_step import Pair, PooledStep, column_scales, reciprocals
 
 if TYPE_CHECKING:
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
 # between the two, squaring has cost too many digits, and the SVD is used.
 _ZERO, _CLEAR = 2e-14, 1e-11
 _MANY_ROWS, _FEW_COLUMNS = 50, 0.1
-_RATIOS = np.geomspace(1e-4, 1e14, 60)[:, None]  # of signal to noise, along the largest direction
 
 
 class SpectralStep(PooledStep):
@@ -74,16 +72,6 @@ class SpectralStep(PooledStep):
         """Of z, or of B^H z for a tall matrix, along the eigenvectors."""
         along = z if self._is_wide else _conjugate_times(z, self._matrix)
         return _conjugate_times(along, self._vectors)
-
-    def dense_log_evidence(self, y: Array) -> float:
-        """As `PropagationRun.log_evidence`, for a Gaussian x and the likeliest two variances."""
-        m, values, y = len(y), self._values, y if self._means is None else y - y.mean()
-        energy, total = np.abs(self._components(y)) ** 2, squared_norm(y)
-        energy = energy if self._is_wide else energy / values
-        ratios = _RATIOS * (values / values.max(initial=1e-300))
-        misfit = (energy / (1 + ratios)).sum(axis=1) + max(total - energy.sum(), 1e-15 * total)
-        costs = np.log1p(ratios).sum(axis=1) + m * (1 + np.log(misfit / m + 1e-300))
-        return -float(costs.min()) * (1 if y.dtype.kind == "c" else 0.5)
 
 
 def _has_local_means(moments: Moments) -> bool:

@@ -11,16 +11,16 @@ import numpy as np
 
 from .._matrix.base import Plan
 from .._matrix.centring import centre, untangle
-from .._models.base import Channel, Prior, Seed
+from .._models.base import Channel, Prior
 from .._options import Options, Start
 from .._results import Fit, Result, Status
-from .._validation import check_flag
+from .._validation import Seed, as_seed, check_flag
 from .damping import DEFAULT_DAMPING, AdaptiveDamping, as_damping
 from .iteration import Driver, Method, Stepper
 from .outcome import conclude
 from .parallel_gamp import advice, parallel_updates, unless_tangled
 from .problem import Problem
-from .relay import Handover, Relay, relay
+from .relay import Handover, Relay, Route, relay
 from .sweeper import Sweeper, sweeper_of
 from .swept_run import SweptRun
 
@@ -77,10 +77,7 @@ def swamp(
     options.check(problem.x_shape, problem.is_complex)
     rule, matrix = as_damping(damping), problem.matrix
     centring = centre(matrix, check_flag("remove_mean", remove_mean), rule.window is None)
-    try:
-        seed = int(np.random.default_rng(rng).integers(1 << 63))
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"rng must be a seed or a Generator, not {rng!r}") from error
+    seed = as_seed(rng)
     matrix._require_columns("swamp")
     sweeper = sweeper_of(matrix, centring)
 
@@ -90,7 +87,12 @@ def swamp(
         "untangled": lambda: sweeps(sweeper_of(matrix, untangle(centring))),
         "gamp": lambda: parallel_updates(problem, options, rule, untangle(centring), Plan()),
     }
-    driver = Driver(problem, options, relay(methods, "swamp", lambda: _unless_stuck), "swamp")
+    driver = Driver(
+        problem,
+        options,
+        relay(methods.__getitem__, lambda _: Route("swamp", _unless_stuck)),
+        "swamp",
+    )
     estimates = driver.solve(
         matrix._one_signal_per_thread(len(problem.measurements), workers, sweeper.entries)
     )

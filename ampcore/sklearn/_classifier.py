@@ -8,14 +8,15 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from .._validation import Array, check_integer, check_number
-from ..priors import BernoulliGaussian
-from ._averaging import average, is_affordable
-from ._base import LinearEstimator, warn_if_unsettled
-from ._likelihoods import Signs
+from .._results import Fit
+from .._validation import Array, Seed
+from ..channels import Probit
+from ._base import EXACT
+from ._bayesian import BayesianEstimator, Line
+from ._covariance import Covariance
 
 
-class AMPClassifier(ClassifierMixin, LinearEstimator):  # type: ignore[misc]
+class AMPClassifier(ClassifierMixin, BayesianEstimator):  # type: ignore[misc]
     """Bayesian sparse probit classification that finds its own sparsity and noise level.
 
     More than two classes are fitted one against the rest.
@@ -23,10 +24,10 @@ class AMPClassifier(ClassifierMixin, LinearEstimator):  # type: ignore[misc]
     Parameters
     ----------
     fit_intercept : bool
-    max_iter : int
-        The most iterations of any one solve.
-    tol : float
-        The relative change of the coefficients at which a solve stops.
+    max_iter, tol
+        As for `ampcore.recover`, for each class.
+    random_state : int, numpy.random.Generator, numpy.random.RandomState or None
+        The seed of the sampler.
 
     Attributes
     ----------
@@ -36,11 +37,11 @@ class AMPClassifier(ClassifierMixin, LinearEstimator):  # type: ignore[misc]
         unit variance.
     intercept_ : ndarray of shape (1,) or (classes,)
     inclusion_prob_ : ndarray, shaped like `coef_`
-        The probability that each coefficient is not zero.
+        The probability that each feature has an effect of its own. Copies share one.
     support_ : ndarray of bool
         Where `inclusion_prob_` is above one half.
     n_iter_ : int
-        Of the longest solve that is part of the answer.
+        Of the class that took longest.
 
     Examples
     --------
@@ -53,48 +54,64 @@ class AMPClassifier(ClassifierMixin, LinearEstimator):  # type: ignore[misc]
     """
 
     def __init__(
-        self, *, fit_intercept: bool = True, max_iter: int = 2000, tol: float = 1e-3
+        self,
+        *,
+        fit_intercept: bool = True,
+        max_iter: int = 2000,
+        tol: float | None = None,
+        random_state: Seed = 0,
     ) -> None:
-        self.fit_intercept, self.max_iter, self.tol = fit_intercept, max_iter, tol
+        self.fit_intercept, self.random_state = fit_intercept, random_state
+        self.max_iter, self.tol = max_iter, tol
 
     def fit(self, X: Any, y: Any) -> Self:
         """Fit to samples `X`, of shape (samples, features), and their classes `y`."""
-        limits = check_integer("max_iter", self.max_iter, 1), check_number("tol", self.tol, 0)
-        design, y = self._begin(X, y, y_numeric=False, merge=True)
+        self._options()
+        X, y = self._validated(X, y, y_numeric=False)
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise ValueError(f"y must hold at least two classes, but has one class: {classes[0]}")
+        columns = self._begin(X, merge=True)
+        features, design = self._features, self._features.design(columns)
         if not design.shape[1]:
             raise ValueError("X is all zeros and fit_intercept is False, so nothing can be fitted")
-        features, self._models = self._features, []
-        likelihood = Signs(features.intercept, *limits)
+        lines, self._models = [], []
         for label in range(len(classes)) if len(classes) > 2 else [1]:
             signs = np.where(labels == label, 1.0, -1.0)
-            if is_affordable(design):
-                model = average(design, signs, likelihood, with_learned=False)
+            if columns.shape[1]:
+                fit = self._recover(columns, signs, None, Probit(), features.intercept)
+                self._models.append(self._model_of(fit, design, signs))
             else:
-                model, fit = likelihood.learn(design, signs, BernoulliGaussian())
-                warn_if_unsettled(fit, "AMPClassifier")
-            covariance = likelihood.covariance(model, design, signs)
-            self._models.append((model._replace(weights=model.gain * model.weights), covariance))
-        models = [model for model, _ in self._models]
-        lines = [features.coefficients(each.weights / each.noise**0.5) for each in models]
+                fit, weights = None, special.ndtri([np.mean(signs > 0)])
+                self._models.append(
+                    (weights, 1.0, Covariance(design, 1.0, np.zeros(1), np.zeros(1)))
+                )
+            lines.append(Line(fit, self._models[-1][1] ** -0.5))
+        found = [features.coefficients(weights / noise**0.5) for weights, noise, _ in self._models]
         self.classes_ = classes
-        self.coef_, self.intercept_ = map(np.array, zip(*lines, strict=True))
-        variances = [each.var * each.gain**2 / each.noise for each in models]
-        self.coef_std_ = np.array([features.deviations(var) for var in variances])
-        self.inclusion_prob_ = np.array([features.per_feature(each.inclusion) for each in models])
-        self.support_ = self.inclusion_prob_ > 0.5
-        self.n_iter_ = max(each.n_iter for each in models)
+        self.coef_, self.intercept_ = map(np.array, zip(*found, strict=True))
+        self._keep_lines(lines)
         return self
+
+    def _model_of(self, fit: Fit, design: Any, signs: Array) -> tuple[Array, float, Covariance]:
+        """The weights, the noise and the weights' covariance."""
+        weights, channel = self._weights(fit), fit.channel
+        assert isinstance(channel, Probit)
+        scores = design @ weights
+        noise = max(float(channel.var), 1e-6 * float(np.mean(scores**2)), EXACT)
+        # Each label counts by the curvature of its log-likelihood at the posterior mean.
+        margin = signs * scores / noise**0.5
+        hazard = np.sqrt(2 / np.pi) / special.erfcx(-margin / np.sqrt(2))
+        precision = np.clip(hazard * (hazard + margin), 0, 1) / noise
+        return weights, noise, self._covariance_of(fit, design, precision)
 
     def _margins(self, X: Any) -> Array:
         """Each score over its predictive standard deviation; shape (samples, models)."""
         blocks = [
             [
-                design @ model.weights / np.sqrt(model.noise + covariance.of_scores(design))
-                for model, covariance in self._models
+                design @ weights / np.sqrt(noise + covariance.of_scores(design))
+                for weights, noise, covariance in self._models
             ]
             for design in self._designs(self._checked(X))
         ]

@@ -1,5 +1,6 @@
 """From raw features to the columns that the solvers see, and back."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -66,9 +67,9 @@ class Features:
         ones = sparse.csr_array(np.ones((X.shape[0], 1)))
         return (X - ones @ sparse.csr_array(self.shift[None])) @ self.map
 
-    def design(self, X: Any) -> Any:
+    def design(self, columns: Any) -> Any:
         """The columns, and after them one of ones if there is an intercept."""
-        columns, ones = self.columns(X), np.ones((X.shape[0], 1))
+        ones = np.ones((columns.shape[0], 1))
         if not self.intercept:
             return columns
         if self.is_sparse:
@@ -80,13 +81,48 @@ class Features:
         coef = self.map @ weights[: self.map.shape[1]]
         return coef, float(weights[-1] - self.shift @ coef) if self.intercept else 0.0
 
-    def deviations(self, var: Array) -> Array:
-        """Of the coefficients, from the variances of the weights."""
-        return abs(self.map) @ np.sqrt(var[: self.map.shape[1]])
+    # Of a column's c copies, any one may be the feature that matters, and then has c times its
+    # mean coefficient.
 
-    def per_feature(self, values: Array) -> Array:
-        """Each feature gets the value of its column, or zero if it has none."""
-        return self.map.astype(bool) @ values[: self.map.shape[1]]
+    def _copies(self) -> tuple[Array, Array, Array, Array]:
+        """The features that have a column; that column, its entry of `map`, and its copies."""
+        entries = self.map.tocoo()
+        features, columns = entries.coords
+        return features, columns, entries.data, np.bincount(columns)[columns]
+
+    def deviations(self, weights: Array, var: Array) -> Array:
+        """Of the coefficients, from the means and variances of the weights."""
+        (features, columns, factors, copies), found = self._copies(), np.zeros(self.map.shape[0])
+        spread = copies * var[columns] + (copies - 1) * weights[columns] ** 2
+        found[features] = np.abs(factors) * np.sqrt(spread)
+        return found
+
+    def shared_out(self, probabilities: Array) -> Array:
+        (features, columns, _, copies), found = self._copies(), np.zeros(self.map.shape[0])
+        found[features] = probabilities[columns] / copies
+        return found
+
+    def interval(self, quantiles: Callable[[Array], Array], tail: float) -> Array:
+        """Of the coefficients, from the quantiles of the weights."""
+        (features, columns, factors, copies), found = (
+            self._copies(),
+            np.zeros((2, self.map.shape[0])),
+        )
+        counts, kinds = np.unique(copies, return_inverse=True)
+        tails = np.minimum(tail * counts, 1)
+        low, high = quantiles(np.append(tails, 1 - tails)).reshape(2, len(counts), -1)[
+            :, kinds, columns
+        ]
+        is_open, is_shared = tails[kinds] < 1, copies > 1
+        low = is_open * np.where(is_shared, np.minimum(low, 0), low)
+        high = is_open * np.where(is_shared, np.maximum(high, 0), high)
+        found[:, features] = np.sort(copies * factors * [low, high], axis=0)
+        return found
+
+    def sources(self, columns: Array) -> Array:
+        """The features behind some columns, in their order."""
+        features, of_each = self._copies()[:2]
+        return np.concatenate([features[of_each == column] for column in columns]).astype(np.intp)
 
 
 def _average_copies(columns: Any) -> Any:

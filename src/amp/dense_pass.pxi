@@ -10,10 +10,12 @@ cdef class DensePass:
     side's message, the other side updates those entries, and their share of the return products
     is added while the tile is still in cache.
 
-    The matrix used is (lines[k, i] - across[k] - along[i]) / unit.
+    The matrix used is (lines[k, i] * factor - across[k] - along[i]) / unit. The factor is that of
+    the entry's column, if `factors` are given.
     """
 
-    cdef cnp.ndarray lines, last_lines, across, memory
+    cdef cnp.ndarray lines, last_lines, across, factors, memory
+    cdef Scaling scaling
     cdef Py_ssize_t count, length, line_bytes, n_vectors, n_safe
     cdef bint by_columns, is_complex, single
     cdef double unit
@@ -22,7 +24,10 @@ cdef class DensePass:
     cdef Exchange exchange
     cdef Side line_side, vector_side
 
-    def __init__(self, cnp.ndarray lines, bint by_columns, along, across, double unit, int workers):
+    def __init__(
+        self, cnp.ndarray lines, bint by_columns, along, across, double unit, int workers,
+        cnp.ndarray factors,
+    ):
         self.lines, self.by_columns, self.unit, self.n_workers = lines, by_columns, unit, workers
         self.count, self.length = lines.shape[0], lines.shape[1]
         self.is_complex = cnp.PyArray_ISCOMPLEX(lines)
@@ -31,9 +36,12 @@ cdef class DensePass:
         self.n_vectors = round_up(self.line_bytes, VECTOR_BYTES) // VECTOR_BYTES
         self.memory = aligned_zeros((FIRST_SUMS + SUMS * workers) * self.n_vectors * VECTOR_BYTES)
         self.rows = <char*> data(self.memory)
-        self.memory.view(lines.dtype).reshape(FIRST_SUMS + SUMS * workers, -1)[
-            CENTRE, :self.length] = along
-        self.across = np.array(across, lines.dtype)
+        rows = self.memory.view(lines.dtype).reshape(FIRST_SUMS + SUMS * workers, -1)
+        rows[CENTRE, :self.length] = along
+        self.across, self.factors = np.array(across, lines.dtype), factors
+        self.scaling = UNSCALED if factors is None else EACH_LINE if by_columns else ALONG_LINES
+        if self.scaling == ALONG_LINES:
+            rows[FACTOR, :self.length] = factors * (1 + 1j) if self.is_complex else factors
         # A line's last vector reaches into the lines after it, with zero weight. Those that would
         # reach past the matrix are read from a padded copy.
         self.n_safe = max(self.count - 1 - VECTOR_BYTES // self.line_bytes, 0)
@@ -173,10 +181,14 @@ cdef int run_tiles(
             line = first + min(k, fresh.count - 1)
             fresh.lines[k] = self.line(line)
             load_centre(<vector*> fresh.centres[k], self.across.data, line, self.is_complex)
+            if self.scaling == EACH_LINE:
+                fresh.factors[k] = reals(self.factors)[line]
         if planes == 2:
-            visit_groups(fresh, used, rows, sums, self.n_vectors, self.line_bytes, 2, streaming)
+            visit_tiles(
+                fresh, used, rows, sums, self.n_vectors, self.line_bytes, 2, self.scaling, streaming)
         else:
-            visit_groups(fresh, used, rows, sums, self.n_vectors, self.line_bytes, 1, streaming)
+            visit_tiles(
+                fresh, used, rows, sums, self.n_vectors, self.line_bytes, 1, self.scaling, streaming)
         self.update_tile(fresh, worker, first)
         first += fresh.count
         fresh, used = used, fresh

@@ -1,0 +1,82 @@
+"""Matrices that are made from another: in other units, with fewer rows, or with an intercept."""
+
+from collections.abc import Callable
+from types import SimpleNamespace
+
+import numpy as np
+
+from .._validation import Array
+from .adapters import as_matrix
+from .base import PreparedMatrix
+
+
+def evening_factors(matrix: PreparedMatrix) -> Array | None:
+    """What gives the non-zeros of every column the same mean square, and their sizes the same
+    geometric mean as before. None if the entries are not known, as in a large operator.
+
+    A column's norm would serve as its unit too, but would make the 1 in a rare 0/1 feature count
+    for more than the 1 in a common one.
+    """
+
+    def derive() -> Array | None:
+        energy, counts = matrix._moments.column_energy, matrix._column_counts()
+        if counts is None or not (live := energy > 0).any():
+            return None
+        logs, factors = 0.5 * np.log(energy[live] / counts[live]), np.ones(len(energy))
+        factors[live] = np.exp(logs.mean() - logs)
+        return factors
+
+    return matrix._derived("evening factors", derive)
+
+
+def with_column_factors(matrix: PreparedMatrix, factors: Array) -> PreparedMatrix:
+    """For a matrix that is known by its products."""
+    if matrix._is_explicit():
+        return as_matrix(matrix._dense())._with_column_factors(factors)
+    return _operator(
+        matrix,
+        matrix.shape,
+        lambda x: matrix._forward(x * factors),
+        lambda s: matrix._adjoint(s) * factors,
+    )
+
+
+def with_rows(matrix: PreparedMatrix, kept: Array) -> PreparedMatrix:
+    if (entries := matrix._entries()) is not None:
+        return as_matrix(entries[kept])
+
+    def adjoint(s: Array) -> Array:
+        whole = np.zeros(matrix.shape[0], s.dtype)
+        whole[kept] = s
+        return matrix._adjoint(whole)
+
+    shape = len(kept), matrix.shape[1]
+    return _operator(matrix, shape, lambda x: matrix._forward(x)[kept], adjoint)
+
+
+def with_constant_column(matrix: PreparedMatrix, value: float) -> PreparedMatrix:
+    """It comes last."""
+    (m, n), entries = matrix.shape, matrix._entries()
+    column = np.full((m, 1), value, matrix.dtype)
+    if isinstance(entries, np.ndarray):
+        return as_matrix(np.hstack([entries, column]))
+    if entries is not None:
+        from scipy import sparse
+
+        return as_matrix(sparse.hstack([entries, sparse.csc_array(column)], format="csc"))
+    return _operator(
+        matrix,
+        (m, n + 1),
+        lambda x: matrix._forward(x[:-1]) + value * x[-1],
+        lambda s: np.append(matrix._adjoint(s), value * s.sum()),
+    )
+
+
+def _operator(
+    source: PreparedMatrix,
+    shape: tuple[int, int],
+    forward: Callable[[Array], Array],
+    adjoint: Callable[[Array], Array],
+) -> PreparedMatrix:
+    members = {"shape": shape, "dtype": source.dtype, "matvec": forward, "rmatvec": adjoint}
+    return as_matrix(SimpleNamespace(**members))

@@ -1,0 +1,194 @@
+"""Which solver `recover` tries next, and when it stops: a table of stages, and pure functions.
+
+Message passing is quick, and exact enough on a large matrix of unrelated columns. The sampler is
+slower, and assumes nothing. So an answer from message passing stands only where there is reason to
+trust it, and otherwise becomes the start of a chain.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+# A problem's size is m * n * min(m, n), which is about what a factorisation costs.
+TINY = 1e6  # EP takes only milliseconds, and the others' large-system assumptions do not hold
+SMALL = 3e7  # so does the sampler, with its dense part
+LARGE = 4e8  # a second opinion takes seconds
+EP_LIMIT = 3e10  # about a second an iteration
+SAMPLER_LIMIT = 5e7  # entries of A, beyond which only a failure is worth the sampler's time
+
+SHARP = 3e-3  # an answer's summed variance, over its squared norm
+CONFIDENT = 0.1  # the same, for one that has found most of x
+DECISIVE = 25.0  # nats of evidence, with which the prior's parameters are known well enough
+UNDAMPED = 0.8  # GAMP that keeps to such steps is on a matrix where nothing does better
+SPARE = 0.2  # the share of the rows that an answer must leave over to measure the noise
+
+
+class Facts(NamedTuple):
+    """What is known of one signal's problem before any solver has run."""
+
+    size: float
+    entries: float  # of A that are not known to be zero
+    short_side: int
+    is_sparse: bool = False  # so large and thin that the sampler works on it locally
+    has_twins: bool = False  # most columns are much like another
+    has_labels: bool = False  # y holds only signs
+    can_decompose: bool = True  # what `vamp` needs fits in memory
+    can_factorise: bool = True  # and what `ep` needs
+    can_sample: bool = True  # the prior is a spike and slabs, and the entries are at hand
+    must_sample: bool = False
+
+
+class Progress(NamedTuple):
+    """Of a stage that is still running."""
+
+    n_iter: int
+    step: float  # typical of the last few
+    is_nearly_there: Callable[[], bool]  # dearer to find out than the rest
+
+
+class Diagnosis(NamedTuple):
+    """Of a stage that has ended."""
+
+    stage: str
+    is_settled: bool = True
+    is_sound: bool = True  # it passed its audit
+    uncertainty: float = 0.0  # the summed variance over the squared norm
+    evidence: float = float("inf")  # nats over a y that has nothing to do with A
+    spare_rows: float = 1.0  # the share of them that the fit does not use up
+    step: float = 1.0
+    has_twins: bool = False  # some column that it uses is much like another
+    is_sparse: bool = True
+    cost: float = 0.0  # of predicting each measurement from the others
+
+
+class Stage(NamedTuple):
+    name: str
+    applies: Callable[[Facts, Sequence[Diagnosis]], bool]
+    budget: Callable[[Facts], float]  # iterations; about what it costs to start the next stage
+
+
+def _is_tiny(facts: Facts) -> bool:
+    return facts.size <= TINY and facts.can_factorise
+
+
+def _is_for_sampler(facts: Facts) -> bool:
+    return facts.has_twins and facts.can_sample
+
+
+def _is_worth_ep(facts: Facts, done: Sequence[Diagnosis]) -> bool:
+    """It helps an answer that is nearly found, and is the last resort without a sampler."""
+    if not facts.can_factorise or facts.size > EP_LIMIT:
+        return False
+    if _is_tiny(facts) or not facts.can_sample:
+        return True
+    is_near = any(each.stage == "vamp" and each.uncertainty < CONFIDENT for each in done)
+    return is_near and facts.size > SMALL and not any(map(_is_trusted, done))
+
+
+STAGES = (
+    # A few effects among similar columns need no message passing, and no decomposition.
+    Stage(
+        "first look",
+        lambda facts, _: _is_for_sampler(facts) and facts.size > SMALL and not facts.is_sparse,
+        lambda _: float("inf"),
+    ),
+    Stage(
+        "gamp",
+        lambda facts, _: not (_is_tiny(facts) or (_is_for_sampler(facts) and facts.can_decompose)),
+        lambda facts: 80 + facts.short_side // 6,
+    ),
+    Stage(
+        "vamp",
+        lambda facts, _: (
+            facts.can_decompose
+            and not _is_tiny(facts)
+            and not (_is_for_sampler(facts) and facts.is_sparse)
+        ),
+        lambda facts: 200 if facts.size > SMALL or not facts.can_sample else 60,
+    ),
+    Stage("ep", _is_worth_ep, lambda facts: 40 if _is_tiny(facts) and facts.can_sample else 150),
+    Stage("tiny vamp", lambda facts, _: _is_tiny(facts) and not facts.can_sample, lambda _: 200),
+    Stage("gibbs", lambda facts, _: facts.can_sample, lambda _: float("inf")),
+)
+SAMPLERS = ("first look", "gibbs")
+
+
+class Action(enum.Enum):
+    SWITCH = "go on with another stage"
+    ANSWER = "take one stage's answer"
+
+
+class Decision(NamedTuple):
+    action: Action
+    stage: str
+
+
+def next_stage(facts: Facts, done: Sequence[Diagnosis]) -> str | None:
+    names = [stage.name for stage in STAGES]
+    later = STAGES[names.index(done[-1].stage) + 1 :] if done else STAGES
+    return next((stage.name for stage in later if stage.applies(facts, done)), None)
+
+
+def has_stalled(facts: Facts, stage: str, progress: Progress, is_last: bool) -> bool:
+    """With nothing to go on to, `vamp` and `ep` get twice as long, and `gamp` has no limit."""
+    budget = next(each for each in STAGES if each.name == stage).budget(facts)
+    if stage != "gamp":
+        return progress.n_iter >= budget * (1 + is_last)
+    # GAMP needs about 25 / step^2 iterations. On signs and on a sparse matrix small steps are usual.
+    is_slow = progress.n_iter >= 8 and budget * progress.step**2 < 25
+    is_slow = is_slow and not (facts.has_labels or facts.is_sparse or progress.is_nearly_there())
+    return not is_last and (progress.n_iter >= budget or is_slow)
+
+
+def decide(facts: Facts, done: Sequence[Diagnosis]) -> Decision:
+    """What follows the last of the stages that have ended."""
+    last = done[-1]
+    if last.stage in SAMPLERS and _is_trusted(last):
+        return Decision(Action.ANSWER, last.stage)
+    if _is_trusted(last) and _stands(facts, last):
+        return (
+            Decision(Action.SWITCH, "gibbs")
+            if facts.must_sample
+            else Decision(Action.ANSWER, last.stage)
+        )
+    if stage := next_stage(facts, done):
+        return Decision(Action.SWITCH, stage)
+    return Decision(Action.ANSWER, best(facts, done))
+
+
+def best(facts: Facts, done: Sequence[Diagnosis]) -> str:
+    """Of stages none of which stood on its own. The sampler's doubts are the most honest."""
+
+    def demerit(each: Diagnosis) -> tuple[bool, ...]:
+        # Under small steps, learning from signs can drift to a dense prior.
+        is_trusted = _is_trusted(each) and (each.is_sparse or not facts.has_labels)
+        is_unwanted = facts.must_sample and each.stage != "gibbs"
+        return is_unwanted, not is_trusted, each.stage != "gibbs", not each.is_settled
+
+    return min(reversed(done), key=lambda each: (*demerit(each), each.cost)).stage
+
+
+def _is_trusted(answer: Diagnosis) -> bool:
+    return answer.is_settled and answer.is_sound
+
+
+def _stands(facts: Facts, answer: Diagnosis) -> bool:
+    """Whether an answer from message passing that passed its audit needs no second opinion."""
+    is_known = answer.evidence > DECISIVE
+    if answer.uncertainty <= SHARP and (is_known or not facts.can_sample):
+        # With little noise, twins can hide another support that no single swap leads to.
+        return not (answer.has_twins and facts.can_sample and facts.size <= SMALL)
+    if facts.entries > SAMPLER_LIMIT or not facts.can_sample:
+        is_known = True
+    elif facts.size <= SMALL / 2 or answer.has_twins:
+        return False
+    if facts.has_labels and not answer.is_sparse:
+        return False
+    if answer.stage == "gamp":
+        return is_known and (facts.has_labels or answer.step >= UNDAMPED) and facts.size > SMALL / 2
+    if not facts.can_sample:
+        return answer.stage == "ep" or facts.size > LARGE
+    is_measured = facts.has_labels or answer.spare_rows > SPARE or facts.entries > SAMPLER_LIMIT
+    return is_known and is_measured and facts.size > LARGE

@@ -1,0 +1,147 @@
+"""What y is, when no one says: labels, clipped values, rows that repeat, outliers, an offset.
+
+The first three show in y itself. The last two show in what a first answer leaves unexplained.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .._matrix.base import PreparedMatrix
+from .._models.base import Channel
+from .._pursuits.greedy import omp
+from .._validation import Array
+from .._vectors import squared_norm
+from ..channels import AWGN, Clipped, Probit
+
+_FEW_VALUES = 8  # in a column of counts, codes or signs
+_LEVELS = 12  # that y needs before a crowd at its end means saturation
+_ROUNDING = 1e-5  # relative; single precision stays inside it
+_EVIDENT = 8.0  # nats for a richer kind of noise
+_OWN_ROW = 0.5  # the share of a column's energy in one row, from which it mimics an outlier
+
+
+class Reading(NamedTuple):
+    """One way to take a signal's measurements."""
+
+    channel: Channel
+    rows: bytes | None = None  # the indices of those that count, if not all do
+    has_offset: bool = False
+
+
+def first_channel(matrix: PreparedMatrix, y: Array, is_boolean: bool) -> Channel:
+    """For a real `y`."""
+    if is_boolean:
+        return Probit()
+    values, counts = np.unique(y, return_counts=True)
+    if len(values) == 2 and values[1] == 1 and values[0] in (0, -1):
+        return AWGN() if _is_exact(matrix, y) else Probit()
+    if len(values) < _LEVELS:
+        return AWGN()
+    # Noise puts no two values at the same place, and rounding puts no more at the ends than nearby.
+    low = values[0] if counts[0] > 2 * counts[1:4].max() else -math.inf
+    high = values[-1] if counts[-1] > 2 * counts[-4:-1].max() else math.inf
+    if math.isinf(low) and math.isinf(high):
+        return AWGN()
+    # Rows that miss every non-zero give exact zeros too, if there is no noise.
+    return AWGN() if _is_exact(matrix, y) else Clipped(float(low), float(high))
+
+
+def _is_exact(matrix: PreparedMatrix, y: Array) -> bool:
+    """Whether a few columns give y exactly. Its ties then come from those in A."""
+    if not matrix._is_local:
+        return False
+    norms = matrix._moments.column_energy**0.5
+    best = np.argmax(np.abs(matrix._adjoint(y)) / np.where(norms > 0, norms, 1))
+    column = np.abs(matrix._columns(np.array([best]))[:, 0])
+    column = np.round(column / (column.max() or 1), 5)
+    if len(np.unique(column)) > _FEW_VALUES and np.mean(column == 0) < 0.1:
+        return False
+    (m, n), enough = matrix.shape, _ROUNDING * squared_norm(y) ** 0.5
+    affordable = max(int(1e9 / (m * n * matrix._density() + m + n)), 64)
+    most = min(max(m // 2, np.count_nonzero(y) * (m == n)), n, affordable, 2000)
+    return bool(omp(matrix, y, n_nonzero=most, max_residual=enough).residual_norm <= enough)
+
+
+def distinct_rows(matrix: PreparedMatrix, y: Array) -> Array | None:
+    """The rows to keep, if some only repeat others or are all zeros, y included.
+
+    A copy would pass for a second measurement that agrees exactly, and so for a lack of noise.
+    But if equal rows of A anywhere have different y, those that agree do so by chance.
+    """
+    energy = matrix._moments.row_energy
+    if len(np.unique(y)) == len(y):
+        return None
+    probes = np.random.default_rng(0).standard_normal((2, matrix.shape[1]))
+    marks = np.array([matrix._forward(probe).real for probe in probes], float)
+    order = np.argsort(marks[0], kind="stable")
+    slack = 100 * np.finfo(matrix.dtype).eps * energy[order[1:]] ** 0.5
+    is_same = (np.abs(np.diff(marks[:, order])) <= slack).all(axis=0)
+    if not is_same.any() or np.any(is_same & (y[order[1:]] != y[order[:-1]])):
+        return None
+    kept = np.sort(np.minimum.reduceat(order, np.flatnonzero(np.append(True, ~is_same))))
+    kept = kept[(energy[kept] > 0) | (y[kept] != 0)]
+    # Rows that only one value of x can fit are still worth solving as they stand.
+    return kept if len(kept) > 1 else None
+
+
+def is_centred(matrix: PreparedMatrix, y: Array) -> bool:
+    """Whether y and every column sum to zero, which makes one row redundant."""
+    moments, limit = matrix._moments, _ROUNDING**2 * len(y)
+    return bool(
+        len(y) > 2
+        and abs(y.sum()) ** 2 <= limit * squared_norm(y)
+        and np.all(np.abs(moments.column_sums) ** 2 <= limit * moments.column_energy)
+    )
+
+
+def may_have_offset(matrix: PreparedMatrix) -> bool:
+    """Not if one column is constant, or their sum is: a constant is then x's to explain."""
+
+    def test() -> bool:
+        moments, m = matrix._moments, matrix.shape[0]
+        sums = np.append(moments.column_sums, moments.row_sums.sum())
+        energy = np.append(moments.column_energy, squared_norm(moments.row_sums))
+        return not np.any(np.abs(sums) ** 2 > (1 - _ROUNDING) * m * energy)
+
+    return matrix._derived("may have offset", test)
+
+
+def may_have_outliers(matrix: PreparedMatrix) -> bool:
+    """Not if a typical column lies mostly in one row, so that an entry of x looks like one."""
+
+    def test() -> bool:
+        some = np.unique(np.linspace(0, matrix.shape[1] - 1, 8).astype(np.intp))
+        squares = np.abs(matrix._columns(some)) ** 2
+        return bool(np.mean(squares.max(axis=0) > _OWN_ROW * squares.sum(axis=0)) < 0.5)
+
+    return matrix._derived("may have outliers", test)
+
+
+def shows_offset(score: Array, slope: Array) -> bool:
+    """A score test, from the channel's answers to predictions that left their own row out."""
+    return bool(abs(score.sum()) ** 2 > 2 * _EVIDENT * np.abs(slope).sum())
+
+
+def shows_outliers(errors: Array) -> bool:
+    """Whether a mixture of two Gaussians fits these errors far better than one does."""
+    squares, half = np.sort(np.abs(errors) ** 2), 1.0 if np.iscomplexobj(errors) else 0.5
+    m, totals = len(squares), np.cumsum(squares)
+    if m < 8 or not 0 < totals[-1] < math.inf:
+        return False
+    # Take the largest few for the outliers, in every way.
+    many = np.arange(1, m // 4 + 1)
+    few_var = (totals[-1] - totals[-1 - many]) / many
+    rest_var = totals[-1 - many] / (m - many) + 1e-30 * totals[-1]
+    gains = -half * (many * np.log(few_var) + (m - many) * np.log(rest_var))
+    gains += many * np.log(many / m) + (m - many) * np.log1p(-many / m)
+    best = int(np.argmax(gains))
+    gain = -np.inf
+    for k in {best, min(m // 8, len(many) - 1)}:
+        share, parts = many[k] / m, np.array([[rest_var[k]], [few_var[k]]])
+        logs = np.log([[1 - share], [share]]) - half * (np.log(parts) + squares / parts)
+        gain = max(gain, np.logaddexp(*logs).sum())
+    return bool(gain + half * m * (1 + np.log(totals[-1] / m)) > _EVIDENT)

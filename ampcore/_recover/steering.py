@@ -1,0 +1,291 @@
+"""Take each signal through the stages: gather what the policy asks, and do what it decides."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from .._gibbs.design import design_bytes, stays_sparse
+from .._gibbs.sampled_run import SampledRun, Sampling, is_gaussian, sampling_method
+from .._gibbs.slabs import Allowances, can_sample
+from .._matrix.base import Plan, PreparedMatrix, in_step
+from .._matrix.centring import centre, untangle
+from .._matrix.derived import with_constant_column, with_rows
+from .._matrix.likeness import share_with_twins
+from .._memory import fits
+from .._options import Options, Start, start_of
+from .._results import Status
+from .._solvers.audit import AuditedRun
+from .._solvers.damping import DEFAULT_DAMPING
+from .._solvers.decomposed import ep_method, vamp_method
+from .._solvers.iteration import Driver, Method
+from .._solvers.parallel_gamp import parallel_updates
+from .._solvers.problem import Problem
+from .._solvers.relay import Handover, Relay, Route, relay
+from .._solvers.run import Estimate, Run
+from .._vectors import norm
+from ..channels import AWGN, Outliers
+from ..priors import BernoulliGaussian, Gaussian, GaussianMixture, Laplace
+from . import policy, readings
+from .policy import SAMPLERS, Action, Diagnosis, Facts, Progress
+from .readings import Reading
+
+_NEARLY = 0.5  # a change, over the uncertainty of x
+
+
+class Request(NamedTuple):
+    """What the caller left open."""
+
+    seed: int
+    has_prior: bool
+    has_channel: bool
+    is_boolean: bool = False  # y was
+    has_intercept: bool = False  # y has an offset for sure
+    least_sweeps: int | None = None  # the answer must be the sampler's
+
+
+class Step(NamedTuple):
+    """A stage, for one reading. Signals that come to the same step share its set-up."""
+
+    stage: str
+    reading: Reading
+    allowed: Allowances | None = None
+
+
+class Course:
+    """The steps of one call."""
+
+    def __init__(self, problem: Problem, options: Options, request: Request) -> None:
+        self.problem, self.options, self.request = problem, options, request
+        self._problems: dict[Reading, Problem] = {}
+        matrix, count = problem.matrix, len(problem.measurements)
+        self._plan = matrix._plan(count, options.workers)
+        if policy.next_stage(self.facts(problem), []) != "gamp":
+            self._plan = in_step(matrix.shape)
+
+    def solve(self, name: str) -> list[Estimate]:
+        method = relay(self._method, lambda index: Guide(self, index).route())
+        return Driver(self.problem, self.options, method, name).solve(self._plan)
+
+    def facts(self, problem: Problem) -> Facts:
+        matrix, short = problem.matrix, min(problem.matrix.shape)
+        size, must_sample = matrix._work() * short, self.request.least_sweeps is not None
+        has_room = must_sample or fits(design_bytes(matrix, problem.is_complex))
+        # Without a spike there are no supports to choose among, and `ep` is exact.
+        may_sample = (
+            has_room
+            and can_sample(problem.prior)
+            and (must_sample or not isinstance(problem.prior, Gaussian))
+        )
+        return Facts(
+            size,
+            matrix._work() * matrix._density(),
+            short,
+            is_sparse=matrix._density() < 1 and stays_sparse(matrix),
+            has_twins=may_sample and size > policy.TINY and share_with_twins(matrix) > 0.5,
+            has_labels=problem.sees_only_signs,
+            can_decompose=fits(matrix._vamp_bytes()),
+            can_factorise=fits(matrix._ep_bytes()),
+            can_sample=may_sample,
+            must_sample=must_sample,
+        )
+
+    def problem_for(self, reading: Reading) -> Problem:
+        if reading not in self._problems:
+            rows = None if reading.rows is None else np.frombuffer(reading.rows, np.intp)
+            matrix = self.problem.matrix if rows is None else with_rows(self.problem.matrix, rows)
+            if reading.has_offset:
+                matrix = with_constant_column(matrix, _typical_entry(self.problem.matrix))
+            self._problems.setdefault(reading, self.problem.read_as(reading.channel, matrix, rows))
+        return self._problems[reading]
+
+    def _method(self, step: Step) -> Method:
+        problem, options = self.problem_for(step.reading), self.options
+        if step.allowed is not None:
+            least, is_first = self.request.least_sweeps or 0, step.stage == "first look"
+            return sampling_method(
+                problem, options, Sampling(self.request.seed, least, step.allowed, is_first)
+            )
+        if step.stage == "gamp":
+            centring = untangle(centre(problem.matrix, True, True))
+            plan = self._plan if problem.matrix is self.problem.matrix else Plan()
+            return partial(parallel_updates, problem, options, DEFAULT_DAMPING, centring, plan)
+        return (ep_method if step.stage == "ep" else vamp_method)(problem, options, DEFAULT_DAMPING)
+
+
+def _typical_entry(matrix: PreparedMatrix) -> float:
+    """An offset is several entries' worth, so its column is larger than the others."""
+    return 3 * centre(matrix, True, True).unit / matrix.shape[0] ** 0.5
+
+
+class Guide:
+    """One signal's way through the steps."""
+
+    def __init__(self, course: Course, index: int) -> None:
+        self._course, self._index, self._request = course, index, course.request
+        problem, request = course.problem, course.request
+        self._y = y = problem.measurements[index].astype(complex if problem.is_complex else float)
+        channel, rows = problem.channel, None
+        if not (request.has_channel or problem.is_complex):
+            channel = readings.first_channel(problem.given_matrix, y, request.is_boolean)
+        self._learns_noise = is_gaussian(channel) and "var" in channel._unknown
+        if self._learns_noise and not channel._varies() and y.any():
+            rows = readings.distinct_rows(problem.matrix, y)
+        self._is_centred = self._learns_noise and readings.is_centred(problem.matrix, y)
+        (m, n), is_at_hand = problem.matrix.shape, fits(problem.matrix._ep_bytes())
+        if self._is_centred and m <= n + 1 and is_at_hand and not course.facts(problem).can_sample:
+            # Message passing would fit the other rows, and take the last for proof of no noise.
+            rows = (np.arange(m) if rows is None else rows)[:-1]
+        self._may_offset = request.has_intercept or (
+            not request.has_channel and readings.may_have_offset(problem.matrix)
+        )
+        # Message passing takes the offset for one more entry of x, if the prior can spare one.
+        kinds = BernoulliGaussian, Gaussian, GaussianMixture, Laplace
+        self._can_extend = isinstance(problem.prior, kinds) and not problem.prior._varies()
+        has_offset = request.has_intercept and self._can_extend
+        self._begin(Reading(channel, None if rows is None else rows.tobytes(), has_offset))
+        self._readings: dict[Run, Reading] = {}
+
+    def _begin(self, reading: Reading) -> None:
+        self._reading = reading
+        self._facts = self._course.facts(
+            self._course.problem_for(reading._replace(has_offset=False))
+        )
+        self._done: list[Diagnosis] = []
+        self._runs: dict[str, Run] = {}
+
+    def route(self) -> Route:
+        options = self._course.options
+        is_direct = self._facts.must_sample and (options.tol == 0 or options.start is not None)
+        stages = [stage.name for stage in policy.STAGES if stage.applies(self._facts, [])]
+        if options.tol == 0 and stages[0] == "first look":  # it could not give up
+            del stages[0]
+        first = "gibbs" if is_direct else stages[0]
+        self._step = self._step_for(first)
+        return Route(self._step, self, self._present)
+
+    def _step_for(self, stage: str) -> Step:
+        if stage not in SAMPLERS:
+            return Step(stage, self._reading)
+        reading = self._reading._replace(has_offset=False)
+        is_centred = self._is_centred
+        offset = 1.0 if self._request.has_intercept else 0.5 * self._may_offset
+        return Step(
+            stage,
+            reading,
+            Allowances(not self._request.has_prior, offset * (not is_centred), int(is_centred)),
+        )
+
+    def __call__(self, each: Relay) -> Handover | None:
+        run, stage, options = each.run, self._step.stage, each.options
+        if run.status is None and not self._has_stalled(run):
+            return None
+        if options.tol == 0 and run.status is not Status.DIVERGED:
+            return None
+        run.status = run.status or Status.MAX_ITER
+        run.finish()
+        self._runs[stage], self._readings[run] = run, self._step.reading
+        self._done.append(self._diagnose(run))
+        has_time = len(each.records) < options.max_iter
+        if has_time and (reading := self._better_reading(run)):
+            self._begin(reading)
+            return self._hand_over(str(policy.next_stage(self._facts, [])))
+        action, stage = policy.decide(self._facts, self._done)
+        if action is Action.SWITCH and has_time:
+            return self._hand_over(stage)
+        each.answer = self._runs[
+            policy.best(self._facts, self._done) if action is Action.SWITCH else stage
+        ]
+        # An answer that was to get a second opinion, and had no time for one, has not converged.
+        each.status = Status.MAX_ITER if action is Action.SWITCH else each.answer.status
+        return None
+
+    def _has_stalled(self, run: Run) -> bool:
+        def is_nearly_there() -> bool:
+            """Small steps are then due to a few entries that circle well inside the error."""
+            sums = run.summary()
+            is_sharp = sums.variance <= policy.SHARP * sums.norm
+            return is_sharp and run.recent_change() ** 2 * sums.norm < _NEARLY**2 * sums.variance
+
+        if run.n_own < 8:
+            return False
+        stage = self._step.stage
+        is_last = policy.next_stage(self._facts, [Diagnosis(stage, False)]) is None
+        progress = Progress(run.n_own, run.typical_step(), is_nearly_there)
+        return policy.has_stalled(self._facts, stage, progress, is_last)
+
+    def _diagnose(self, run: Run) -> Diagnosis:
+        stage, is_settled = self._step.stage, run.status in (Status.CONVERGED, Status.UNRELIABLE)
+        if not isinstance(run, AuditedRun):
+            return Diagnosis(stage, is_settled, run.status is Status.CONVERGED, cost=math.inf)
+        if not run.signal.y.any():  # nothing is more certain
+            return Diagnosis(stage, is_settled)
+        sums, audit = run.summary(), run.audit()
+        return Diagnosis(
+            stage,
+            is_settled,
+            is_settled and audit.passed,
+            sums.variance / (sums.norm or 1e-300),
+            audit.evidence,
+            audit.spare_rows,
+            run.typical_step(),
+            is_settled and audit.has_twins,
+            sums.non_zeros < 0.9 * run.signal.problem.matrix.shape[1],
+            run.prediction_cost(),
+        )
+
+    def _better_reading(self, run: Run) -> Reading | None:
+        """If what the answer leaves unexplained does not look like the noise that it assumed."""
+        reading, matrix = self._reading, self._course.problem.matrix
+        if self._request.has_channel or run.status is Status.DIVERGED or not self._y.any():
+            return None
+        if isinstance(run, SampledRun):
+            if run.status is Status.MAX_ITER:
+                return None
+            errors = run.errors()
+        else:
+            assert isinstance(run, AuditedRun)
+            score, slope = run.audit().score, run.audit().slope
+            is_open = self._may_offset and self._can_extend and not reading.has_offset
+            if is_open and readings.shows_offset(score, slope):
+                return reading._replace(has_offset=True)
+            errors = score / np.sqrt(np.abs(slope) + 1e-300)
+        is_open = type(reading.channel) is AWGN
+        if is_open and readings.shows_outliers(errors) and readings.may_have_outliers(matrix):
+            return reading._replace(channel=Outliers())
+        return None
+
+    def _hand_over(self, stage: str) -> Handover:
+        self._step, problem = self._step_for(stage), self._course.problem
+        if stage not in SAMPLERS:
+            return Handover(self._step)
+        earlier = [each for each in self._done if each.stage not in SAMPLERS]
+        if not earlier:
+            return Handover(
+                self._step, start_of(self._course.options.start, self._index, problem.scales)
+            )
+        # An answer that failed its audit still knows where to look.
+        run = self._runs[min(reversed(earlier), key=lambda each: each.uncertainty).stage]
+        assert isinstance(run, AuditedRun)
+        guess = self._without_offset(run, run.unaudited())
+        return Handover(self._step, Start(guess.x, guess.var, offset=guess.offset))
+
+    def _without_offset(self, run: Run, estimate: Estimate) -> Estimate:
+        if not self._readings.get(run, self._step.reading).has_offset:
+            return estimate
+        x, var, support_prob = estimate[:3]
+        offset = x[-1] * _typical_entry(self._course.problem.matrix)
+        return estimate._replace(
+            x=x[:-1], var=var[:-1], support_prob=support_prob[:-1], offset=offset, resume=None
+        )
+
+    def _present(self, run: Run, estimate: Estimate) -> Estimate:
+        """For the caller's matrix, and not the one that the run had."""
+        estimate = self._without_offset(run, estimate)
+        if self._reading.rows is None:
+            return estimate
+        z = self._course.problem.matrix._forward(estimate.x) + estimate.offset
+        return estimate._replace(residual_norm=norm(self._y - z), resume=None)

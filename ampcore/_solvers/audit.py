@@ -1,0 +1,314 @@
+"""Hold a message-passing answer against the data, from outside the iteration that found it.
+
+Message passing keeps one Gaussian for each entry and one value for each learned parameter. It can
+settle, sure of itself, where neither is enough. Four tests each give the variances that the data
+would call for, and an answer fails if they come to several times what it claims.
+
+Each needs only a few products with A and a few vectors, so it runs whatever the memory.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import _native
+from .._krylov import conjugate_gradients
+from .._matrix.likeness import ALIKE, nearest
+from .._models.base import standard_normal
+from .._results import Status
+from .._validation import Array
+from .._vectors import real_inner, squared_norm
+from .run import Estimate, Run
+
+_UNDERSTATED = 4.0  # times the variance that is claimed
+_EVIDENT = 5.0  # nats over "it is all noise"; learning a few parameters gains this much by chance
+_COUPLED = 0.02  # an entry whose variance is under this share of its cavity's is held by its prior
+_CONTESTED = 0.1  # the share of the confident entries that may belong to a rival
+_MOST_RIVALS = 32
+_PROBES = 4  # of the variances of an answer that has failed
+_STEPS = 40  # of conjugate gradients
+_CLEAREST = 100.0  # the signal-to-noise ratio that an answer is granted once it has failed
+
+Product = Callable[[Array], Array]
+
+
+class Cavities(NamedTuple):
+    """What all else says of each entry of x and of z, in the solvers' units."""
+
+    x_mean: Array
+    x_var: Array
+    z_mean: Array
+    z_var: Array
+
+
+class AuditedRun(Run):
+    """A run of message passing. Once it has ended, its answer is audited before it is used."""
+
+    _audit: Audit | None = None
+
+    @abstractmethod
+    def cavities(self) -> Cavities: ...
+
+    @abstractmethod
+    def unaudited(self) -> Estimate: ...
+
+    def audit(self) -> Audit:
+        if self._audit is None:
+            with np.errstate(all="ignore"):
+                self._audit = Audit(self)
+        return self._audit
+
+    def finish(self) -> None:
+        # A mode has no posterior variance, and tol=0 asks for the bare iterates.
+        if self.signal.problem.map_mode or self.options.tol == 0:
+            return
+        audit = self.audit()
+        if self.status is Status.CONVERGED and not audit.passed:
+            self.status = Status.UNRELIABLE
+
+    def estimate(self) -> Estimate:
+        estimate = self.unaudited()
+        if self._audit is None or self._audit.passed:
+            return estimate
+        with np.errstate(all="ignore"):
+            var, support_prob = self._audit.widened()
+            return estimate._replace(var=var * self.signal.x_unit**2, support_prob=support_prob)
+
+
+class Audit:
+    """In the solvers' units.
+
+    Attributes
+    ----------
+    score, slope : ndarray
+        The channel's answer to its cavities. For Gaussian noise they are the error of predicting
+        each measurement from the others over its variance, and one over that variance.
+    """
+
+    def __init__(self, run: AuditedRun) -> None:
+        self._signal = signal = run.signal
+        self._matrix, self._half = signal.problem.matrix, signal.planes / 2
+        self._unit = signal.z_unit / signal.x_unit
+        self._x, self._var, self._support = run._posterior()
+        self._cavities, self._tol = run.cavities(), run.options.tol or 0.0
+        self._energy = self._matrix._moments.column_energy / self._unit**2
+        m, n, runner = *self._matrix.shape, _native.messages.Runner
+        self._channel = runner(signal.channel, m, signal.planes, False, signal.y_planes, 1)
+        self._prior = runner(signal.prior, n, signal.planes, False, None, 1)
+        self.score, self.slope, _, self._logs = self._channel.evaluate(*self._cavities[2:], True)
+        # The precision of the Gaussian noise that would give the same answer.
+        kept = np.maximum(1 - self.slope * self._cavities.z_var, 1e-12)
+        self._precision = np.maximum(self.slope, 0) / kept
+        self.spare_rows = float(kept.mean())  # the share of their freedom that the fit leaves
+        self.has_twins = False  # among the entries that matter
+
+    @cached_property
+    def _remedy(self) -> Callable[[], tuple[Array, Array]] | None:
+        with np.errstate(all="ignore"):
+            return self._find_fault()
+
+    @property
+    def passed(self) -> bool:
+        return self._remedy is None
+
+    def widened(self) -> tuple[Array, Array]:
+        """The variances and the support probabilities of an answer that has failed."""
+        assert self._remedy is not None
+        var, support = self._remedy()
+        return np.fmax(self._var, var), support
+
+    def _find_fault(self) -> Callable[[], tuple[Array, Array]] | None:
+        problem, claimed = self._signal.problem, self._var.sum()
+        if not (self._x.any() or self._signal.y.any()) or not problem.energy:
+            return None
+        if not self._fits_the_data():
+            return lambda: self._without_sparsity
+        (m, n), learns = self._matrix.shape, self._signal.prior.learns
+        may_overfit = learns and (self._signal.channel.learns or m < n)
+        is_idle = may_overfit and not self.evidence > _EVIDENT
+        if is_idle and not self._without_sparsity[0].sum() <= _UNDERSTATED * claimed:
+            return lambda: self._without_sparsity
+        # Errors that are only rounding, or within the caller's tolerance, mislead no one.
+        claimed += self._resolution**2 * squared_norm(self._x)
+        lost, support = self._with_rivals()
+        is_sure = self._support > 0.9
+        is_contested = (self._support - support)[is_sure].sum() > _CONTESTED * is_sure.sum()
+        if is_contested or max(lost.sum(), self._joint_variance()) > _UNDERSTATED * claimed:
+            return lambda: (self._joint_variances + lost, support)
+        return None
+
+    @property
+    def _resolution(self) -> float:
+        return max(self._tol, 100 * self._signal.resolution)
+
+    def _forward(self, x: Array) -> Array:
+        return self._matrix._forward(x) * np.float64(1 / self._unit)
+
+    def _adjoint(self, s: Array) -> Array:
+        return self._matrix._adjoint(s) * np.float64(1 / self._unit)
+
+    # 1. Does A @ x explain y as well as the variances say that it should?
+
+    def _fits_the_data(self) -> bool:
+        z = self._forward(self._x)
+        slack = self._resolution**2 * squared_norm(z) / len(z)
+        score, slope = self._channel.evaluate(z, self._cavities.z_var + slack)[:2]
+        # A few rows can be off by several standard deviations.
+        return bool(squared_norm(score) <= (_UNDERSTATED + 16 / len(z)) * np.abs(slope).sum() + 1)
+
+    # 2. Among all supports, some fit any data. Is this fit worth the price of naming its support?
+
+    @cached_property
+    def evidence(self) -> float:
+        """Bethe's estimate of ln p(y), over that of a y that has nothing to do with A."""
+        signal, (r, r_var, _, z_var) = self._signal, self._cavities
+        if not signal.problem.has_cost:
+            return np.inf
+        logs = self._prior.evaluate(r, r_var, True)[3]
+        with np.errstate(all="ignore"):
+            divergence = -logs - self._half * (np.abs(self._x - r) ** 2 + self._var) / r_var
+            fit = self._logs.sum() + self._half * real_inner(self.score, z_var * self.score)
+        if signal.problem.channel._measures_values:
+            chance = -len(signal.y) * self._half * (1 + np.log(np.pi / self._half))
+        else:
+            counts = np.unique(signal.y, return_counts=True)[1]
+            chance = (counts * np.log(counts / len(signal.y))).sum()
+        return float(fit - divergence[self._energy > 0].sum() - chance)
+
+    @cached_property
+    def _without_sparsity(self) -> tuple[Array, Array]:
+        """The answer's expected squared error if x is Gaussian, and as large as y allows."""
+        signal, (m, n) = self._signal, self._matrix.shape
+        support = np.minimum(self._support, 0.5) if self._support.min() < 0.5 else self._support
+        is_live = self._energy > 0
+        power = is_live * signal.x_power / np.where(is_live, self._energy, 1)
+        if not signal.problem.channel._measures_values:
+            return power + np.minimum(np.abs(self._x) ** 2, 1e100), support
+        # A dense x could hide this share of what the answer leaves unexplained.
+        unexplained = min(squared_norm(signal.y - self._forward(self._x)) / m, 1.0)
+        noise = max(unexplained * max(1 - (2 * n) ** 0.5 / m, 0.5), 1 / _CLEAREST)
+        power *= 1 - noise
+
+        def mean_given(y: Array) -> Array:
+            def times(s: Array) -> Array:
+                return self._forward(power * self._adjoint(s)) + noise * s
+
+            return power * self._adjoint(conjugate_gradients(times, y, 0.01, _STEPS))
+
+        rng, shares = np.random.default_rng(0), []
+        for _ in range(_PROBES):  # the error on draws from that model
+            x, w = (standard_normal((k,), rng, signal.planes == 2) for k in (n, m))
+            x *= power**0.5
+            error = x - mean_given(self._forward(x) + noise**0.5 * w)
+            shares.append(real_inner(error, self._energy * error) / (power * self._energy).sum())
+        bias = np.minimum(np.abs(self._x - mean_given(signal.y)) ** 2, 1e100)
+        return power * np.mean(shares) + bias, support
+
+    # 3. Could a column off the support take the place of one on it?
+
+    def _with_rivals(self) -> tuple[Array, Array]:
+        """The variance that each entry owes to such swaps, and the support's probabilities."""
+        x, r_var = self._x, self._cavities.x_var
+        lost, support = np.zeros(len(x)), self._support.copy()
+        sure = np.flatnonzero(self._support > 0.5)
+        sure = sure[np.argsort(-(np.abs(x[sure]) ** 2) * self._energy[sure], kind="stable")]
+        sure, rivals, likeness = nearest(self._matrix, sure)
+        self.has_twins = bool(np.any(likeness > ALIKE))
+        # In nats, what a swap loses of the fit is strength * (1 - cosine^2).
+        strength = self._half * np.abs(x[sure]) ** 2 / r_var[sure]
+        costs = strength * (1 - 1e-5 - likeness)
+        close = np.flatnonzero((likeness > ALIKE) & (costs < 10) & (support[rivals] < 0.5))
+        close = close[np.argsort(costs[close], kind="stable")[:_MOST_RIVALS]]
+        if not close.size:
+            return lost, support
+        sure, rivals = sure[close], rivals[close]
+        ours, theirs = (
+            self._matrix._columns(each) * self._precision[:, None] ** 0.5 / self._unit
+            for each in (sure, rivals)
+        )
+        ratio = (theirs.conj() * ours).sum(axis=0) / ((np.abs(theirs) ** 2).sum(axis=0) + 1e-300)
+        left = (np.abs(ours - ratio * theirs) ** 2).sum(axis=0)
+        left = np.maximum(left - self._resolution**2 * (np.abs(ours) ** 2).sum(axis=0), 0)
+        log_odds = -self._half * np.abs(x[sure]) ** 2 * left
+        if self._signal.problem.prior._has_cost:
+            swapped, both_var = x.copy(), r_var.copy()
+            swapped[sure], swapped[rivals], both_var[rivals] = 0, ratio * x[sure], r_var[sure]
+            before, after = (self._prior.evaluate(r, both_var, True)[3] for r in (x, swapped))
+            log_odds += (after - before)[sure] + (after - before)[rivals]
+        chance = np.nan_to_num(support[sure] / (1 + np.exp(-log_odds)))
+        lost[sure] = chance * np.abs(x[sure]) ** 2
+        lost[rivals] = lost[sure] * np.abs(ratio) ** 2
+        support[sure] -= chance
+        support[rivals] = np.maximum(support[rivals], chance)
+        return lost, support
+
+    # 4. Do the variances allow for the columns that are used being nearly dependent?
+
+    @cached_property
+    def _gaussian(self) -> tuple[Array, Array, Array, Product, Product]:
+        """The Gaussian posterior with the answer's own stand-ins for the prior and the channel.
+
+        For u = x / sqrt(var) on the entries `used`, its precision is diag(held) + B^H B. Returns
+        `used`, sqrt(var), `held`, and the products with B and B^H.
+        """
+        var, n = self._var, len(self._var)
+        share = var / self._cavities.x_var
+        used = np.flatnonzero(share > _COUPLED)
+        held = np.maximum(1 - share, var / (np.abs(self._x) ** 2 + var + 1e-300))[used]
+        deviation, weights = var[used] ** 0.5, self._precision**0.5
+        if 4 * len(used) <= n and self._matrix._density() == 1 and self._matrix._is_explicit():
+            B = self._matrix._columns(used)
+            weights = weights / self._unit
+            return (
+                used,
+                deviation,
+                held,
+                lambda u: weights * (B @ (deviation * u)),
+                lambda s: deviation * ((weights * s).conj() @ B).conj(),
+            )
+
+        def forward(u: Array) -> Array:
+            x = np.zeros(n, u.dtype)
+            x[used] = deviation * u
+            return weights * self._forward(x)
+
+        return (
+            used,
+            deviation,
+            held,
+            forward,
+            lambda s: deviation * self._adjoint(weights * s)[used],
+        )
+
+    def _solve(self, vector: Array, tolerance: float, steps: int) -> Array:
+        held, forward, adjoint = self._gaussian[2:]
+        return conjugate_gradients(
+            lambda u: held * u + adjoint(forward(u)), vector, tolerance, steps
+        )
+
+    def _joint_variance(self) -> float:
+        """A lower bound on its summed variance, from one random direction."""
+        used, deviation = self._gaussian[:2]
+        if not len(used):
+            return 0.0
+        probe = deviation * np.random.default_rng(0).standard_normal(len(used))
+        probe = probe.astype(self._x.dtype) / (squared_norm(probe) ** 0.5 or 1)
+        return real_inner(probe, self._solve(probe, 0.03, _STEPS)) * squared_norm(deviation)
+
+    @cached_property
+    def _joint_variances(self) -> Array:
+        """Its variances, from a few draws (Papandreou and Yuille's perturbed solves)."""
+        used, deviation, held, _, adjoint = self._gaussian
+        rng, var = np.random.default_rng(0), np.zeros(len(self._var))
+        for _ in range(2 * _PROBES if len(used) else 0):
+            a, b = (
+                standard_normal((k,), rng, self._half == 1) for k in (len(used), len(self.score))
+            )
+            draw = deviation * self._solve(held**0.5 * a + adjoint(b), 1e-10, 2 * _STEPS)
+            var[used] += np.abs(draw) ** 2 / (2 * _PROBES)
+        return var
