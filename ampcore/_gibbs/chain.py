@@ -56,7 +56,7 @@ class Chain:
         self._axes = design.spectrum.axes if has_axes else np.empty((design.m, 0))
         self.kept: list[Sweeps] = []  # since it settled; until then, its last round
         self.best_score = -math.inf  # of a round
-        self.rounds = 0
+        self.rounds, self.is_sampling = 0, False
 
     @property
     def size(self) -> int:

@@ -35,7 +35,7 @@ def stays_sparse(matrix: PreparedMatrix) -> bool:
 
 def design_bytes(matrix: PreparedMatrix, is_complex: bool) -> float:
     """Infinite if the entries are not at hand."""
-    if matrix._density() == 1 and not matrix._is_explicit():
+    if not matrix._has_entries():
         return np.inf
     entries = matrix._work() * (4 * matrix._density() if stays_sparse(matrix) else 1)
     # A chain's own arrays come to some hundreds of numbers for each column, up to a bound.
@@ -74,7 +74,7 @@ class Design:
         if self.is_sparse:
             self._hold_sparse(entries, extras)
             return
-        self.columns = np.empty((m, n + EXTRAS), self.dtype)
+        self.columns = _aligned_rows(m, n + EXTRAS, self.dtype)
         self.columns[:, :n] = entries if isinstance(entries, np.ndarray) else entries.toarray()
         self.columns[:, n:] = extras
         if weights is not None:
@@ -117,7 +117,8 @@ class Design:
             axes = np.linalg.eigh(A @ A.conj().T)[1]
         else:
             axes = np.linalg.svd(A, full_matrices=False)[0]
-        rotated = axes.conj().T @ self.columns
+        rotated = _aligned_rows(axes.shape[1], self.n + EXTRAS, self.dtype)
+        np.matmul(axes.conj().T, self.columns, out=rotated)
         loadings = np.abs(rotated) ** 2
         gains = loadings[:, : self.n].sum(axis=1)
         kept = gains > 1e-15 * gains.max()
@@ -126,3 +127,12 @@ class Design:
         return Spectrum(
             np.ascontiguousarray(axes[:, kept]), gains[kept], rotated[kept], loadings[kept]
         )
+
+
+def _aligned_rows(rows: int, columns: int, dtype: np.dtype[Any]) -> Array:
+    """An empty matrix in which each row starts on a cache line."""
+    line = 64 // dtype.itemsize
+    stride = -(-columns // line) * line
+    memory = np.empty(rows * stride + line, dtype)
+    skip = -memory.ctypes.data % 64 // dtype.itemsize
+    return memory[skip : skip + rows * stride].reshape(rows, stride)[:, :columns]

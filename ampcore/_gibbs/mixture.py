@@ -117,13 +117,12 @@ class Mixture(Posterior):
         share = float(self._weights @ ~self._is_plain)
         if not share:
             return np.zeros(self._n)
-        before = self._weights @ (self._sweeps.noise * self._sweeps.ratio) / share
-        before += abs(self.extra(MEAN) / share) ** 2
-        half = 1.0 if np.iscomplexobj(mean) else 0.5
-        logs = half * (
-            np.log((before + 1e-300) / (var + 1e-300)) - np.abs(mean) ** 2 / (var + 1e-300)
-        )
-        return share * -np.expm1(np.minimum(logs, 0))
+        dense = mean - self._summed(self._sweeps.centres)[: self._n]
+        before = self._weights @ (self._sweeps.noise * self._sweeps.ratio)
+        before += abs(self.extra(MEAN)) ** 2
+        squares, var = np.minimum(np.abs(dense), np.abs(mean)) ** 2, var + 1e-300
+        logs = np.log(np.maximum(before / var, 1)) - squares / var
+        return share * -np.expm1(np.minimum(logs, 0) * (1.0 if np.iscomplexobj(mean) else 0.5))
 
     def keep_candidates(self, design: Design, probabilities: Array) -> None:
         present = self._rows(np.ones(len(self._owners)), self._sweeps.indices, len(probabilities))

@@ -34,14 +34,15 @@ from .slabs import ALWAYS, NEVER, RATE, VARIANCE, Allowances, Slabs
 _ROUND = 8  # sweeps, while a chain settles
 _MOST_ROUNDS = 40  # of settling
 _BEHIND = 12.0  # nats of a chain's score, beyond which it is dropped
-_TEMPER = 2.0  # scores are only estimates, so weights take their differences at half
+_EQUAL = 2.0  # and within which it is as good as the best
 # A run spends about this many multiplications on sweeps that it keeps, within these counts.
-_WORK, _LEAST_SWEEPS, _MOST_SWEEPS = 1e8, 64, 2048
+_LEAST_SWEEPS, _MOST_SWEEPS = 64, 2048
+_WORK_PER_ENTRY, _LEAST_WORK, _MOST_WORK = 1000, 5e7, 2.6e8
 _PRECISE = 0.1  # the Monte Carlo error's square, over the posterior variance, that ends a run
 _PATIENCE = 8  # times the usual number of sweeps, after which this will do:
 _ROUGH = 1.0
 _LEAST_NOISE = 1e-13  # of the energy of y; the factors have no digits for less
-_FEW = 32  # members
+_FEW = 24  # members
 _HIDDEN = 0.15  # the share of a dense part that a first look may leave out
 # All columns are sampled at once while members^2 * columns is below this, and else in windows.
 _WHOLE_WORK, _WINDOW = {False: 2e8, True: 4e6}, {False: 512, True: 128}  # by `is_sparse`
@@ -88,8 +89,7 @@ class SampledRun(Run):
         self._kernels = _native.sampler_complex if problem.is_complex else _native.sampler_real
         self._columns = self._kernels.Columns(design.columns, design.energy, slabs.has_outliers)
         if self._has_axes:
-            spectrum = design.spectrum
-            self._columns.set_dense_part(spectrum.axes, spectrum.gains, spectrum.loadings)
+            self._columns.set_dense_part(*design.spectrum, design.n + MEAN + 1)
         model = self._kernels.Model(
             self._columns, slabs.classes, slabs.odds, slabs.means, slabs.variances, slabs.learned,
             slabs.positive, slabs.least_ratios,
@@ -100,8 +100,8 @@ class SampledRun(Run):
         self._chains = self._first_chains(start)
         self._set_windows(False)
         self._average: Average | None = None
-        self._is_settled, self._next_round, self._wanted = False, 2 * _ROUND, math.inf
-        self._settling_work = 0.0
+        self._is_settled, self._next_round, self._enough = False, 2 * _ROUND, 0
+        self._settling_work, self._made = 0.0, 0
 
     def _redundant_rows(self) -> int:
         """Regressing a few covariates out of A and y leaves directions in which both are zero."""
@@ -183,10 +183,10 @@ class SampledRun(Run):
         needed = max(max(chain.size for chain in self._chains), (self._slabs.odds >= ALWAYS).sum())
         if self._sampling.is_first_look:
             self._sampler.set_windows(size, max(_FEW, needed))
-        elif is_narrow or needed > capacity:
+        elif size > _WINDOW[is_sparse] and (is_narrow or needed > capacity):
             self._sampler.set_windows(_WINDOW[is_sparse], _WINDOW[is_sparse])
         else:
-            self._sampler.set_windows(size, capacity)
+            self._sampler.set_windows(size, capacity if size > _WINDOW[is_sparse] else size)
 
     # Running.
 
@@ -238,30 +238,28 @@ class SampledRun(Run):
 
     def _sample(self) -> float:
         """Returns the Monte Carlo error of x over its norm, when that has been worked out."""
-        is_first = self._wanted == math.inf
+        least = max(_LEAST_SWEEPS, self._sampling.least_sweeps)
         for chain in self._chains:
-            chain.kept = [*([] if is_first else chain.kept), self._round(chain, self._next_round)]
-            if _count(chain.kept) > 2 * max(_MOST_SWEEPS, self._sampling.least_sweeps):
+            sweeps = self._round(chain, self._next_round)
+            chain.kept = [*chain.kept, sweeps] if chain.is_sampling else [sweeps]
+            chain.is_sampling, self._made = True, self._made + len(sweeps.score)
+            if _count(chain.kept) > 2 * max(_MOST_SWEEPS, least):
                 del chain.kept[0]
-        if is_first:
-            made = sum(_count(chain.kept) for chain in self._chains)
-            each = (self._columns.work - self._settling_work) / made
-            self._wanted = min(max(_WORK / each, _LEAST_SWEEPS), _MOST_SWEEPS)
-            self._wanted = max(self._wanted, self._sampling.least_sweeps)
         self._drop_the_unlikely(_BEHIND)
         kept = sum(_count(chain.kept) for chain in self._chains)
-        self._next_round = (
-            int(min(max(self._wanted / 2 / len(self._chains), _ROUND), _MOST_SWEEPS)) + 1
-        )
-        if kept < self._wanted:
+        work = min(max(_WORK_PER_ENTRY * self._design.columns.size, _LEAST_WORK), _MOST_WORK)
+        affordable = work * self._made / (self._columns.work - self._settling_work)
+        wanted = max(min(affordable - self._made + kept, _MOST_SWEEPS), least)
+        ahead = wanted - kept if kept < wanted else kept / 2
+        self._next_round = int(min(max(ahead / len(self._chains), _ROUND), 4 * kept, _MOST_SWEEPS)) + 1
+        if kept < max(0.9 * wanted, least):
             return math.inf
+        self._enough = self._enough or min(_PATIENCE * kept, max(2 * _MOST_SWEEPS, kept))
         average, tol = self._averaged(), self.options.tol
         variance, norm = average.var.sum(), squared_norm(average.x)
         if tol != 0 and average.error <= max(_PRECISE * variance, (tol or 0) ** 2 * norm):
             self.status = Status.CONVERGED
-        elif tol != 0 and kept >= min(
-            _PATIENCE * self._wanted, max(2 * _MOST_SWEEPS, self._wanted)
-        ):
+        elif tol != 0 and kept >= self._enough:
             is_usable = average.error <= _ROUGH * variance
             self.status = Status.CONVERGED if is_usable else Status.UNRELIABLE
         return math.sqrt(average.error / (norm + variance + 1e-300))
@@ -273,7 +271,9 @@ class SampledRun(Run):
             return self._average
         chains = [joined(chain.kept) for chain in self._chains]
         scores = np.nan_to_num([each.score.mean() for each in chains], nan=NEVER, neginf=NEVER)
-        shares = np.exp((scores - scores.max()) / _TEMPER)
+        # A score is only an estimate, so a chain that is a little behind counts in full.
+        doubt = _EQUAL + max(np.nan_to_num(each.score.std()) for each in chains)
+        shares = np.exp(np.minimum(scores - scores.max() + doubt, 0) / 2)
         counts = [len(each.score) for each in chains]
         each_sweep = shares / shares.sum() / counts
         sweeps = joined(
@@ -346,6 +346,8 @@ class SampledRun(Run):
             x, var, support = (
                 np.where(is_dead, *both) for both in zip(before, (x, var, support), strict=False)
             )
+            if self._sampling.allowed.dense:  # which does not count towards the support
+                support[is_dead] = table[0, RATE, 0]
         mixture.keep_candidates(design, self._inclusion())
         return Estimate(
             x,

@@ -22,7 +22,7 @@ NEVER, ALWAYS = -1e300, 1e3  # log-odds
 
 _MEAN_ODDS, _OFFSET_ODDS = np.log(0.1), np.log(0.01)  # before the data
 _EXTRA_VARIANCE = 4.0  # of those two columns' values, over the energy of y
-_OUTLYING = 4.0  # an outlier is this many times as visible as the least effect
+_VISIBLE, _OUTLYING = 4.0, 16.0  # the least variance of an effect, and of an outlier, over the noise's
 
 
 class Allowances(NamedTuple):
@@ -60,7 +60,9 @@ class Slabs:
         self.table = np.zeros((count, 5, parts))
         self.table[:, RATE], self.table[:, VARIANCE], self.table[:, WEIGHT] = 0.5, 1, 1
         self.positive = np.arange(count) < self._n_groups * isinstance(self.prior, NonNegative)
-        self.least_ratios = np.append(np.ones(count - 1), _OUTLYING)
+        # A learned slab is for effects that can be found: noise alone gives one column in n a
+        # squared score of 2 ln n. With smaller ones the rate could be anything.
+        self.least_ratios = np.append(np.full(count - 1, max(2 * np.log(n), _VISIBLE)), _OUTLYING)
         self._add_entries(groups)
         self._add_extras()
         if self.has_outliers:

@@ -127,6 +127,9 @@ class PreparedMatrix(ABC):
         Without `exact_norms`, those of the columns that have not been chosen may be estimates.
         """
 
+    def _has_entries(self) -> bool:
+        return self._density() < 1 or self._is_explicit()
+
     def _entries(self) -> Any:
         """An array or SciPy's compressed columns, not to be changed; None if neither is at hand."""
         return self._dense() if self._is_explicit() else None
@@ -142,9 +145,9 @@ class PreparedMatrix(ABC):
         """weights @ A, for real weights."""
         return np.array([self._adjoint(row).conj() for row in weights])
 
-    def _column_counts(self) -> Array | None:
-        """The number of non-zeros in each column, if that can be known."""
-        return np.count_nonzero(self._dense(), axis=0) if self._is_explicit() else None
+    def _absolute_sums(self) -> Array | None:
+        """The sum of each column's moduli, if that can be known."""
+        return np.abs(self._dense()).sum(axis=0, dtype=float) if self._is_explicit() else None
 
     def _with_column_factors(self, factors: Array) -> PreparedMatrix:
         """This matrix with each column times a positive number."""

@@ -43,7 +43,6 @@ _FEW_SIGNALS = 6  # and they go on until fewer than this many are left
 _GRAM_ATOMS = 200
 _GRAM_BYTES = 1 << 29
 _GRAM_ASPECT = 64
-_COUNTED = 1 << 17  # entries that are compared with zero at once, in cache
 
 
 class DenseMatrix(PreparedMatrix):
@@ -142,14 +141,13 @@ class DenseMatrix(PreparedMatrix):
     def _mixed_rows(self, weights: Array) -> Array:
         return weights.astype(self.dtype) @ self._array
 
-    def _column_counts(self) -> Array:
-        lines, counts = self._lines, np.zeros(self.shape[1], np.intp)
-        step = max(_COUNTED // lines.shape[1], 1)
-        for first in range(0, len(lines), step):
-            if (is_zero := lines[first : first + step] == 0).any():
-                some = slice(first, first + step) if self._by_columns else slice(None)
-                counts[some] += is_zero.sum(axis=int(self._by_columns))
-        return self.shape[0] - counts
+    def _absolute_sums(self) -> Array:
+        lines, sums = self._lines, np.zeros(self.shape[1])
+        for chunk in self._chunks():
+            some = slice(chunk.start, chunk.stop)
+            target = sums[some] if self._by_columns else sums
+            _native.messages.add_moduli(lines[some], target, self._by_columns)
+        return sums
 
     def _with_column_factors(self, factors: Array) -> PreparedMatrix:
         return ScaledDenseMatrix(self._array, factors)

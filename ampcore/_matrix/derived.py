@@ -10,19 +10,29 @@ from .adapters import as_matrix
 from .base import PreparedMatrix
 
 
-def evening_factors(matrix: PreparedMatrix) -> Array | None:
-    """What gives the non-zeros of every column the same mean square, and their sizes the same
-    geometric mean as before. None if the entries are not known, as in a large operator.
+def has_centred_columns(matrix: PreparedMatrix) -> bool:
+    """To within what single precision leaves."""
+    moments, m = matrix._moments, matrix.shape[0]
+    return bool(np.all(np.abs(moments.column_sums) ** 2 <= 1e-10 * m * moments.column_energy))
 
-    A column's norm would serve as its unit too, but would make the 1 in a rare 0/1 feature count
-    for more than the 1 in a common one.
+
+def evening_factors(matrix: PreparedMatrix) -> Array | None:
+    """What gives every column the same unit, and the units the same geometric mean as before.
+    None if the entries are not known, as in a large operator.
+
+    A column's unit is the size of the entries that make it up, sum(|a|^2) / sum(|a|). Its norm
+    would do too, but would make a 1 in a rare 0/1 feature count for more than in a common one.
+    Centred columns have no such entries to tell from the rest, and there the norm serves, as is
+    the custom in statistics.
     """
 
     def derive() -> Array | None:
-        energy, counts = matrix._moments.column_energy, matrix._column_counts()
-        if counts is None or not (live := energy > 0).any():
+        energy = matrix._moments.column_energy
+        is_known = matrix._has_entries() or not matrix._is_local
+        sums = energy**0.5 if is_known and has_centred_columns(matrix) else matrix._absolute_sums()
+        if sums is None or not (live := energy > 0).any():
             return None
-        logs, factors = 0.5 * np.log(energy[live] / counts[live]), np.ones(len(energy))
+        logs, factors = np.log(energy[live] / sums[live]), np.ones(len(energy))
         factors[live] = np.exp(logs.mean() - logs)
         return factors
 

@@ -85,8 +85,8 @@ class DaskMatrix(ImplicitMatrix):
     def _columns(self, indices: Array) -> Array:
         return np.vstack(self._map(lambda block, j: block[:, j], lambda _: indices))
 
-    def _column_counts(self) -> Array:
-        return np.sum(self._map(lambda block, _: DenseMatrix(block)._column_counts(), bool), 0)
+    def _absolute_sums(self) -> Array:
+        return np.sum(self._map(lambda block, _: DenseMatrix(block)._absolute_sums(), bool), 0)
 
     def _with_column_factors(self, factors: Array) -> PreparedMatrix:
         self._blocks()  # so that the user's array is computed only once

@@ -81,8 +81,8 @@ class SparseMatrix(PreparedMatrix):
     def _mixed_rows(self, weights: Array) -> Array:
         return weights.astype(self.dtype) @ self._array
 
-    def _column_counts(self) -> Array:
-        return np.diff(np.append(0, np.cumsum(self._array.data != 0))[self._array.indptr])
+    def _absolute_sums(self) -> Array:
+        return abs(self._array).T @ np.ones(self.shape[0])
 
     def _with_column_factors(self, factors: Array) -> PreparedMatrix:
         array = self._array

@@ -139,7 +139,7 @@ def gibbs(
             f"None, not {prior}; use recover"
         )
     matrix, options = as_matrix(A), Options(max_iter, tol, start, callback, workers, progress)
-    if matrix._density() == 1 and not matrix._is_explicit():
+    if not matrix._has_entries():
         raise TypeError("gibbs needs the entries of A in memory; use recover, gamp or vamp")
     return conclude(*solve(matrix, y, prior, channel, options, rng, least), "gibbs", _ADVICE)
 

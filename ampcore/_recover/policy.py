@@ -17,6 +17,7 @@ SMALL = 3e7  # so does the sampler, with its dense part
 LARGE = 4e8  # a second opinion takes seconds
 EP_LIMIT = 3e10  # about a second an iteration
 SAMPLER_LIMIT = 5e7  # entries of A, beyond which only a failure is worth the sampler's time
+FEW = 16  # non-zeros
 
 SHARP = 3e-3  # an answer's summed variance, over its squared norm
 CONFIDENT = 0.1  # the same, for one that has found most of x
@@ -31,6 +32,7 @@ class Facts(NamedTuple):
     size: float
     entries: float  # of A that are not known to be zero
     short_side: int
+    resolvable: float = float("inf")  # about the most non-zeros that so many rows can find
     is_sparse: bool = False  # so large and thin that the sampler works on it locally
     has_twins: bool = False  # most columns are much like another
     has_labels: bool = False  # y holds only signs
@@ -58,7 +60,7 @@ class Diagnosis(NamedTuple):
     evidence: float = float("inf")  # nats over a y that has nothing to do with A
     spare_rows: float = 1.0  # the share of them that the fit does not use up
     step: float = 1.0
-    has_twins: bool = False  # some column that it uses is much like another
+    twins: float = 0.0  # the share of the columns that it uses which are much like another
     is_sparse: bool = True
     cost: float = 0.0  # of predicting each measurement from the others
 
@@ -77,14 +79,21 @@ def _is_for_sampler(facts: Facts) -> bool:
     return facts.has_twins and facts.can_sample
 
 
+def _needs_no_search(facts: Facts) -> bool:
+    """So few effects can be found that the sampler's own search is as good as any."""
+    is_few = facts.can_sample and facts.size <= SMALL and facts.resolvable <= FEW
+    # On a tiny matrix of unrelated columns, EP is the quick way.
+    return is_few and (facts.has_twins or not _is_tiny(facts))
+
+
 def _is_worth_ep(facts: Facts, done: Sequence[Diagnosis]) -> bool:
     """It helps an answer that is nearly found, and is the last resort without a sampler."""
-    if not facts.can_factorise or facts.size > EP_LIMIT:
+    if not facts.can_factorise or facts.size > EP_LIMIT or _needs_no_search(facts):
         return False
     if _is_tiny(facts) or not facts.can_sample:
         return True
     is_near = any(each.stage == "vamp" and each.uncertainty < CONFIDENT for each in done)
-    return is_near and facts.size > SMALL and not any(map(_is_trusted, done))
+    return is_near and facts.size > SMALL and not _is_trusted(facts, done[-1])
 
 
 STAGES = (
@@ -103,7 +112,7 @@ STAGES = (
         "vamp",
         lambda facts, _: (
             facts.can_decompose
-            and not _is_tiny(facts)
+            and not (_is_tiny(facts) or _needs_no_search(facts))
             and not (_is_for_sampler(facts) and facts.is_sparse)
         ),
         lambda facts: 200 if facts.size > SMALL or not facts.can_sample else 60,
@@ -145,9 +154,9 @@ def has_stalled(facts: Facts, stage: str, progress: Progress, is_last: bool) -> 
 def decide(facts: Facts, done: Sequence[Diagnosis]) -> Decision:
     """What follows the last of the stages that have ended."""
     last = done[-1]
-    if last.stage in SAMPLERS and _is_trusted(last):
+    if last.stage in SAMPLERS and _is_trusted(facts, last):
         return Decision(Action.ANSWER, last.stage)
-    if _is_trusted(last) and _stands(facts, last):
+    if _is_trusted(facts, last) and _stands(facts, last):
         return (
             Decision(Action.SWITCH, "gibbs")
             if facts.must_sample
@@ -162,16 +171,17 @@ def best(facts: Facts, done: Sequence[Diagnosis]) -> str:
     """Of stages none of which stood on its own. The sampler's doubts are the most honest."""
 
     def demerit(each: Diagnosis) -> tuple[bool, ...]:
-        # Under small steps, learning from signs can drift to a dense prior.
-        is_trusted = _is_trusted(each) and (each.is_sparse or not facts.has_labels)
+        is_trusted = _is_trusted(facts, each)
         is_unwanted = facts.must_sample and each.stage != "gibbs"
         return is_unwanted, not is_trusted, each.stage != "gibbs", not each.is_settled
 
     return min(reversed(done), key=lambda each: (*demerit(each), each.cost)).stage
 
 
-def _is_trusted(answer: Diagnosis) -> bool:
-    return answer.is_settled and answer.is_sound
+def _is_trusted(facts: Facts, answer: Diagnosis) -> bool:
+    # Under small steps, learning from signs can drift to a dense prior.
+    has_drifted = facts.has_labels and not answer.is_sparse
+    return answer.is_settled and answer.is_sound and not has_drifted
 
 
 def _stands(facts: Facts, answer: Diagnosis) -> bool:
@@ -179,12 +189,12 @@ def _stands(facts: Facts, answer: Diagnosis) -> bool:
     is_known = answer.evidence > DECISIVE
     if answer.uncertainty <= SHARP and (is_known or not facts.can_sample):
         # With little noise, twins can hide another support that no single swap leads to.
-        return not (answer.has_twins and facts.can_sample and facts.size <= SMALL)
+        # And a learned prior without a spike can seem to pin down what A does not measure.
+        is_suspect = answer.twins > 0 or not answer.is_sparse
+        return not (is_suspect and facts.can_sample and facts.size <= SMALL)
     if facts.entries > SAMPLER_LIMIT or not facts.can_sample:
         is_known = True
-    elif facts.size <= SMALL / 2 or answer.has_twins:
-        return False
-    if facts.has_labels and not answer.is_sparse:
+    elif facts.size <= SMALL / 2 or answer.twins > 0.25:
         return False
     if answer.stage == "gamp":
         return is_known and (facts.has_labels or answer.step >= UNDAMPED) and facts.size > SMALL / 2

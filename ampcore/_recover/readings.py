@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._matrix.base import PreparedMatrix
+from .._matrix.derived import has_centred_columns
 from .._models.base import Channel
 from .._pursuits.greedy import omp
 from .._validation import Array
@@ -90,12 +91,8 @@ def distinct_rows(matrix: PreparedMatrix, y: Array) -> Array | None:
 
 def is_centred(matrix: PreparedMatrix, y: Array) -> bool:
     """Whether y and every column sum to zero, which makes one row redundant."""
-    moments, limit = matrix._moments, _ROUNDING**2 * len(y)
-    return bool(
-        len(y) > 2
-        and abs(y.sum()) ** 2 <= limit * squared_norm(y)
-        and np.all(np.abs(moments.column_sums) ** 2 <= limit * moments.column_energy)
-    )
+    is_balanced = abs(y.sum()) ** 2 <= _ROUNDING**2 * len(y) * squared_norm(y)
+    return bool(len(y) > 2 and is_balanced and has_centred_columns(matrix))
 
 
 def may_have_offset(matrix: PreparedMatrix) -> bool:

@@ -16,6 +16,7 @@ from .._matrix.centring import centre, untangle
 from .._matrix.derived import with_constant_column, with_rows
 from .._matrix.likeness import share_with_twins
 from .._memory import fits
+from .._models.base import recoverable_rate
 from .._options import Options, Start, start_of
 from .._results import Status
 from .._solvers.audit import AuditedRun
@@ -26,7 +27,7 @@ from .._solvers.parallel_gamp import parallel_updates
 from .._solvers.problem import Problem
 from .._solvers.relay import Handover, Relay, Route, relay
 from .._solvers.run import Estimate, Run
-from .._vectors import norm
+from .._vectors import norm, squared_norm
 from ..channels import AWGN, Outliers
 from ..priors import BernoulliGaussian, Gaussian, GaussianMixture, Laplace
 from . import policy, readings
@@ -34,6 +35,7 @@ from .policy import SAMPLERS, Action, Diagnosis, Facts, Progress
 from .readings import Reading
 
 _NEARLY = 0.5  # a change, over the uncertainty of x
+_EXACT = 1e-10  # of the power of y; what is left below this has the shape of rounding errors
 
 
 class Request(NamedTuple):
@@ -71,7 +73,8 @@ class Course:
         return Driver(self.problem, self.options, method, name).solve(self._plan)
 
     def facts(self, problem: Problem) -> Facts:
-        matrix, short = problem.matrix, min(problem.matrix.shape)
+        matrix, (m, n) = problem.matrix, problem.matrix.shape
+        short = min(m, n)
         size, must_sample = matrix._work() * short, self.request.least_sweeps is not None
         has_room = must_sample or fits(design_bytes(matrix, problem.is_complex))
         # Without a spike there are no supports to choose among, and `ep` is exact.
@@ -84,8 +87,9 @@ class Course:
             size,
             matrix._work() * matrix._density(),
             short,
+            n * recoverable_rate(m / n),
             is_sparse=matrix._density() < 1 and stays_sparse(matrix),
-            has_twins=may_sample and size > policy.TINY and share_with_twins(matrix) > 0.5,
+            has_twins=may_sample and share_with_twins(matrix) > 0.5,
             has_labels=problem.sees_only_signs,
             can_decompose=fits(matrix._vamp_bytes()),
             can_factorise=fits(matrix._ep_bytes()),
@@ -232,7 +236,7 @@ class Guide:
             audit.evidence,
             audit.spare_rows,
             run.typical_step(),
-            is_settled and audit.has_twins,
+            audit.twins,
             sums.non_zeros < 0.9 * run.signal.problem.matrix.shape[1],
             run.prediction_cost(),
         )
@@ -246,14 +250,15 @@ class Guide:
             if run.status is Status.MAX_ITER:
                 return None
             errors = run.errors()
+            noise = squared_norm(errors) / len(errors)
         else:
             assert isinstance(run, AuditedRun)
             score, slope = run.audit().score, run.audit().slope
             is_open = self._may_offset and self._can_extend and not reading.has_offset
             if is_open and readings.shows_offset(score, slope):
                 return reading._replace(has_offset=True)
-            errors = score / np.sqrt(np.abs(slope) + 1e-300)
-        is_open = type(reading.channel) is AWGN
+            errors, noise = score / np.sqrt(np.abs(slope) + 1e-300), 1 / np.abs(slope).mean()
+        is_open = type(reading.channel) is AWGN and noise > _EXACT
         if is_open and readings.shows_outliers(errors) and readings.may_have_outliers(matrix):
             return reading._replace(channel=Outliers())
         return None

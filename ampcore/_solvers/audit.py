@@ -27,9 +27,10 @@ from .run import Estimate, Run
 
 _UNDERSTATED = 4.0  # times the variance that is claimed
 _EVIDENT = 5.0  # nats over "it is all noise"; learning a few parameters gains this much by chance
-_COUPLED = 0.02  # an entry whose variance is under this share of its cavity's is held by its prior
+_COUPLED = 0.1  # an entry whose variance is under this share of its cavity's is held by its prior
 _CONTESTED = 0.1  # the share of the confident entries that may belong to a rival
-_MOST_RIVALS = 32
+_RIVALLING, _MOST_RIVALS = 0.5, 128  # the least squared cosine of the pairs that are looked at
+_FAR_BEHIND = 30.0  # nats
 _PROBES = 4  # of the variances of an answer that has failed
 _STEPS = 40  # of conjugate gradients
 _CLEAREST = 100.0  # the signal-to-noise ratio that an answer is granted once it has failed
@@ -105,7 +106,7 @@ class Audit:
         kept = np.maximum(1 - self.slope * self._cavities.z_var, 1e-12)
         self._precision = np.maximum(self.slope, 0) / kept
         self.spare_rows = float(kept.mean())  # the share of their freedom that the fit leaves
-        self.has_twins = False  # among the entries that matter
+        self.twins = 0.0  # the share of the columns that it uses which are much like another
 
     @cached_property
     def _remedy(self) -> Callable[[], tuple[Array, Array]] | None:
@@ -137,7 +138,10 @@ class Audit:
         claimed += self._resolution**2 * squared_norm(self._x)
         lost, support = self._with_rivals()
         is_sure = self._support > 0.9
-        is_contested = (self._support - support)[is_sure].sum() > _CONTESTED * is_sure.sum()
+        contested = (self._support - support)[is_sure].sum()
+        is_contested = contested > _CONTESTED * is_sure.sum()
+        if is_contested and contested > 2:  # then it is not only single swaps that were missed
+            return lambda: (self._without_sparsity[0] + lost, support)
         if is_contested or max(lost.sum(), self._joint_variance()) > _UNDERSTATED * claimed:
             return lambda: (self._joint_variances + lost, support)
         return None
@@ -218,12 +222,14 @@ class Audit:
         sure = np.flatnonzero(self._support > 0.5)
         sure = sure[np.argsort(-(np.abs(x[sure]) ** 2) * self._energy[sure], kind="stable")]
         sure, rivals, likeness = nearest(self._matrix, sure)
-        self.has_twins = bool(np.any(likeness > ALIKE))
+        self.twins = float(np.sum(likeness > ALIKE)) / max(len(sure), 1)
         # In nats, what a swap loses of the fit is strength * (1 - cosine^2).
         strength = self._half * np.abs(x[sure]) ** 2 / r_var[sure]
         costs = strength * (1 - 1e-5 - likeness)
-        close = np.flatnonzero((likeness > ALIKE) & (costs < 10) & (support[rivals] < 0.5))
-        close = close[np.argsort(costs[close], kind="stable")[:_MOST_RIVALS]]
+        # A column of an operator costs a product.
+        least, most = (_RIVALLING, _MOST_RIVALS) if self._matrix._has_entries() else (ALIKE, 16)
+        close = np.flatnonzero((likeness > least) & (costs < _FAR_BEHIND) & (support[rivals] < 0.5))
+        close = close[np.argsort(costs[close], kind="stable")[:most]]
         if not close.size:
             return lost, support
         sure, rivals = sure[close], rivals[close]
@@ -232,9 +238,12 @@ class Audit:
             for each in (sure, rivals)
         )
         ratio = (theirs.conj() * ours).sum(axis=0) / ((np.abs(theirs) ** 2).sum(axis=0) + 1e-300)
-        left = (np.abs(ours - ratio * theirs) ** 2).sum(axis=0)
+        lacking = ours - ratio * theirs
+        left = (np.abs(lacking) ** 2).sum(axis=0)
         left = np.maximum(left - self._resolution**2 * (np.abs(ours) ** 2).sum(axis=0), 0)
-        log_odds = -self._half * np.abs(x[sure]) ** 2 * left
+        residual = self.score / np.sqrt(self._precision + 1e-300) * (self._precision > 0)
+        along = (x[sure] * (residual.conj()[:, None] * lacking).sum(axis=0)).real * (left > 0)
+        log_odds = -self._half * (np.abs(x[sure]) ** 2 * left + 2 * along)
         if self._signal.problem.prior._has_cost:
             swapped, both_var = x.copy(), r_var.copy()
             swapped[sure], swapped[rivals], both_var[rivals] = 0, ratio * x[sure], r_var[sure]

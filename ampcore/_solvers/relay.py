@@ -19,9 +19,9 @@ class Handover(NamedTuple):
 
 
 class Relay(Run):
-    def __init__(self, index: int, start: Start | None, route: Route, run: Run) -> None:
+    def __init__(self, index: int, start: Start | None, route: Route, stepper: Stepper[Any], run: Run) -> None:
         super().__init__(run.signal, run.options)
-        self.index, self.start, self.method, self.run = index, start, route.first, run
+        self.index, self.start, self.stepper, self.run = index, start, stepper, run
         self.route = route
         self.records, self.status = run.records, run.status
         self.earlier: list[Run] = []
@@ -70,21 +70,22 @@ def relay(method_named: Callable[[Any], Method], route_of: Callable[[int], Route
                 some = [k for k in indices if routes[k].first == name]
                 runs = stepper(name).begin(some, [start_at[k] for k in some])
                 for k, run in zip(some, runs, strict=True):
-                    relays[k] = Relay(k, start_at[k], routes[k], run)
+                    relays[k] = Relay(k, start_at[k], routes[k], stepper(name), run)
             return [relays[k] for k in indices]
 
         def iterate(relays: list[Relay]) -> None:
-            for name in dict.fromkeys(each.method for each in relays):
-                stepper(name).iterate([each.run for each in relays if each.method == name])
+            for busy in {id(each.stepper): each.stepper for each in relays}.values():
+                busy.iterate([each.run for each in relays if each.stepper is busy])
             for each in relays:
                 each.status, each.answer = each.run.status, each.run
                 handover = each.route.policy(each)
                 if handover is not None and len(each.records) < each.options.max_iter:
-                    (run,) = stepper(handover.method).begin([each.index], [handover.start])
+                    each.stepper = stepper(handover.method)
+                    (run,) = each.stepper.begin([each.index], [handover.start])
                     run.records = each.records
                     each.run.status = each.run.status or Status.MAX_ITER
                     each.earlier.append(each.run)
-                    each.method, each.run, each.status = handover.method, run, None
+                    each.run, each.status = run, None
 
         with ExitStack() as stack:
             yield Stepper(begin, iterate)

@@ -2,7 +2,7 @@ cimport numpy as cnp
 from cpython.object cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from cython cimport floating
-from libc.math cimport fabs
+from libc.math cimport fabs, sqrt
 from libc.string cimport memcpy, memset
 
 from ampcore._native.seams cimport BLOCK, Block, Formula, load_parameters

@@ -54,3 +54,42 @@ def line_moments(cnp.ndarray lines, cnp.ndarray along, cnp.ndarray across,
                     odd_sum(narrow + k * length, length // 2, factors, factor) if single
                     else odd_sum(wide + k * length, length // 2, factors, factor))
                 totals[3 * k] -= totals[3 * k + 2]
+
+
+cdef inline double modulus(const floating* line, Py_ssize_t i, int planes) noexcept nogil:
+    if planes == 1:
+        return fabs(line[i])
+    return sqrt(<double> line[2 * i] * line[2 * i] + <double> line[2 * i + 1] * line[2 * i + 1])
+
+
+cdef inline void add_line_moduli(
+    const floating* lines, Py_ssize_t count, Py_ssize_t length, double* restrict sums,
+    bint of_each_line, int planes,
+) noexcept nogil:
+    cdef Py_ssize_t i, k
+    cdef double result
+    for k in range(count):
+        if of_each_line:
+            result = 0.0
+            for i in range(length):
+                result += modulus(lines, k * length + i, planes)
+            sums[k] += result
+        else:
+            for i in range(length):
+                sums[i] += modulus(lines, k * length + i, planes)
+
+
+def add_moduli(cnp.ndarray lines, cnp.ndarray sums, bint of_each_line):
+    """sums += abs(lines).sum(axis=of_each_line), for C-contiguous `lines`."""
+    cdef bint is_complex = cnp.PyArray_ISCOMPLEX(lines)
+    cdef bint single = cnp.PyArray_ITEMSIZE(lines) == (1 + is_complex) * sizeof(float)
+    cdef Py_ssize_t count = lines.shape[0], length = lines.shape[1]
+    with nogil:
+        if single and is_complex:
+            add_line_moduli(<float*> lines.data, count, length, reals(sums), of_each_line, 2)
+        elif single:
+            add_line_moduli(<float*> lines.data, count, length, reals(sums), of_each_line, 1)
+        elif is_complex:
+            add_line_moduli(<double*> lines.data, count, length, reals(sums), of_each_line, 2)
+        else:
+            add_line_moduli(<double*> lines.data, count, length, reals(sums), of_each_line, 1)

@@ -10,6 +10,7 @@ cdef class Sampler(Owner):
     cdef Columns columns
     cdef Window window
     cdef State last_state
+    cdef Py_ssize_t width
     cdef scalar* target
     cdef double* inclusion
     cdef double* chances
@@ -26,15 +27,10 @@ cdef class Sampler(Owner):
         self.draws, self.centres = np.empty(room, SCALAR), np.empty(room, SCALAR)
 
     def set_windows(self, Py_ssize_t width, Py_ssize_t capacity):
-        """Sample `width` columns at a time given the rest, with up to `capacity` members.
-
-        No chain may already have more in any window.
-        """
-        width = min(width, self.columns.size)
-        if width != self.columns.most_width:
-            self.columns.most_width, self.columns.has_whole_target = width, False
-            self.columns.forget()
-        self.window = Window(self.model, min(capacity, width))
+        """Sample `width` columns at a time given the rest, with up to `capacity` members."""
+        self.width, self.columns.has_whole_target = min(width, self.columns.size), False
+        self.window = Window(self.model, self.width, min(capacity, self.width))
+        self.columns.forget()
 
     @property
     def is_full(self):
@@ -69,7 +65,7 @@ cdef class Sampler(Owner):
 
     cdef double sweep(self, State state) except? -1 nogil:
         """Returns an estimate of ln p(y), had the posterior no mode but this one."""
-        cdef Py_ssize_t size = self.columns.size, width = self.columns.most_width
+        cdef Py_ssize_t size = self.columns.size, width = self.width
         cdef double score = 0.0
         if state.ratio != self.columns.ratio:
             self.columns.set_ratio(state.ratio)
@@ -115,8 +111,9 @@ cdef class Sampler(Owner):
         cdef Py_ssize_t i, j, at = self.n_recorded, first = self.columns.first
         self.window.open(state, self.target)
         self.window.scan(self.chances + first, self.squares + first)
-        self.window.exchange(self.inclusion + first)
-        if (self.model.n_parts == 1 and not state.ratio
+        if not self.window.is_full:
+            self.window.exchange(self.inclusion + first)
+        if (self.model.n_parts == 1 and not (state.ratio or self.window.is_full)
                 and (state.is_settling or below(state.rng, REGROUP_EVERY) == 0)):
             # Once the chain has settled the centres stay put, or the move would not be exact.
             for j in range(self.columns.width if state.is_settling else 0):

@@ -1,5 +1,6 @@
 cdef enum:
     CACHED_ENTRIES = 1 << 24  # of the Gram matrix
+    CUTS = 2  # ways to cut the columns into windows, which overlap by half
     WORK_BETWEEN_SIGNALS = 1 << 26  # multiplications between checks for Ctrl-C
 
 
@@ -11,7 +12,7 @@ cdef class Columns(Owner):
     times the noise's, that is (I + ratio A A^H)^-1 = I - U diag(explained) U^H.
     """
 
-    cdef Py_ssize_t rows, own, size, rank
+    cdef Py_ssize_t rows, own, size, rank, stride, rotated_stride
     cdef const scalar* entries  # by rows if `starts` is NULL, and else compressed by columns
     cdef const Py_ssize_t* places
     cdef const Py_ssize_t* starts
@@ -19,18 +20,19 @@ cdef class Columns(Owner):
     cdef const scalar* axes  # U
     cdef const scalar* axes_adjoint
     cdef const double* gains  # the eigenvalues of A A^H that go with U
+    cdef const scalar* rotated  # U^H B
     cdef const double* loadings  # |U^H b_j|^2, with a row for each axis
+    cdef Py_ssize_t n_spanned  # the first columns, which U spans
     cdef double ratio
     cdef double* explained
     cdef double* diagonal
     cdef scalar* vector  # all zeros between calls
     cdef scalar* along
-    # The window is the columns that are being sampled. There are two ways to cut B into windows.
-    cdef Py_ssize_t first, width, most_width, cut
+    cdef Py_ssize_t first, width, cut  # the window: the columns that are being sampled
     cdef scalar* cache
-    cdef Py_ssize_t* slots  # for each cut and column, its row of the cache or -1
+    cdef Py_ssize_t* slots  # for each cut and column, where its products start in the cache, or -1
     cdef Py_ssize_t n_cached, most_cached
-    cdef bint has_whole_target
+    cdef bint has_whole_target  # whether the sampler's y^H B is up to date
     cdef readonly double work
     cdef double checked_work
 
@@ -39,20 +41,21 @@ cdef class Columns(Owner):
         self.rows, self.own = matrix.shape
         self.size = self.own + with_identity * self.rows
         if isinstance(matrix, np.ndarray):
-            self.entries = <scalar*> self.hold(matrix, SCALAR)
+            self.entries = self.hold_rows(matrix, &self.stride)
         else:
             self.entries = <scalar*> self.hold(matrix.data, SCALAR)
             self.places = <Py_ssize_t*> self.hold(matrix.indices, np.intp)
             self.starts = <Py_ssize_t*> self.hold(matrix.indptr, np.intp)
         self.energy = <double*> self.hold(np.append(energy, np.ones(self.size - self.own)), float)
-        self.diagonal, self.slots = self.doubles(self.size), self.integers(2 * self.size)
+        self.diagonal, self.slots = self.doubles(self.size), self.integers(CUTS * self.size)
         self.vector = <scalar*> self.hold(np.zeros(self.rows, SCALAR), SCALAR)
-        self.cache = self.scalars(max(min(self.size**2, CACHED_ENTRIES), self.size))
-        self.most_width = self.size
+        self.most_cached = max(min((self.size + LANES) * self.size, CACHED_ENTRIES), self.size)
+        self.cache = self.scalars(self.most_cached)
         self.set_ratio(0.0)
 
-    def set_dense_part(self, axes, gains, loadings):
-        self.rank = len(gains)
+    def set_dense_part(self, axes, gains, rotated, loadings, Py_ssize_t n_spanned):
+        self.rank, self.n_spanned = len(gains), n_spanned
+        self.rotated = self.hold_rows(rotated, &self.rotated_stride)
         self.axes = <scalar*> self.hold(axes, SCALAR)
         self.axes_adjoint = <scalar*> self.hold(axes.conj().T, SCALAR)
         self.gains = <double*> self.hold(gains, float)
@@ -62,9 +65,8 @@ cdef class Columns(Owner):
         self.explained, self.along = self.doubles(self.rank), self.scalars(self.rank)
 
     cdef void forget(self) noexcept nogil:
-        memset(self.slots, -1, 2 * self.size * sizeof(Py_ssize_t))
+        memset(self.slots, -1, CUTS * self.size * sizeof(Py_ssize_t))
         self.n_cached = 0
-        self.most_cached = max(min(self.size**2, CACHED_ENTRIES) // self.most_width, 1)
 
     cdef void set_ratio(self, double ratio) noexcept nogil:
         cdef Py_ssize_t i, j, size = self.size
@@ -96,7 +98,7 @@ cdef class Columns(Owner):
             target[j - self.own] += factor
         elif self.starts == NULL:
             for i in range(self.rows):
-                target[i] += times(factor, self.entries[i * self.own + j])
+                target[i] += times(factor, self.entries[i * self.stride + j])
             self.work += 8 * self.rows
         else:
             for i in range(self.starts[j], self.starts[j + 1]):
@@ -127,7 +129,7 @@ cdef class Columns(Owner):
         cdef scalar product
         memset(out, 0, own * sizeof(scalar))
         if own and self.starts == NULL:
-            add_rows(out, own, self.entries + first, self.own, source, self.rows)
+            add_rows(out, own, self.entries + first, self.stride, source, self.rows)
             self.count(<double> own * self.rows)
         elif own:
             for j in range(own):
@@ -150,15 +152,32 @@ cdef class Columns(Owner):
         memset(self.vector, 0, self.rows * sizeof(scalar))
         return 0
 
+    cdef int multiply_rotated(self, Py_ssize_t j, scalar* out) except -1 nogil:
+        """As `correlate` for b_j, along the axes, where the precision is diagonal."""
+        cdef Py_ssize_t i, own = max(min(self.own - self.first, self.width), 0)
+        for i in range(self.rank):
+            self.along[i] = self.rotated[i * self.rotated_stride + j] * (
+                1.0 / (1.0 + self.ratio * self.gains[i]))
+        memset(out, 0, self.width * sizeof(scalar))
+        add_rows(out, own, self.rotated + self.first, self.rotated_stride, self.along, self.rank)
+        add_rows(out + own, self.width - own, self.axes_adjoint + max(self.first - self.own, 0),
+                 self.rows, self.along, self.rank)
+        return self.count(<double> self.width * self.rank)
+
     cdef const scalar* gram(self, Py_ssize_t place) except NULL nogil:
         """The products of one column of the window with all of them, until the next call."""
         cdef Py_ssize_t i, j = self.first + place
         cdef Py_ssize_t* slot = self.slots + self.cut * self.size + j
         if slot[0] >= 0:
-            return self.cache + slot[0] * self.most_width
-        if self.n_cached == self.most_cached:
+            return self.cache + slot[0]
+        if self.n_cached + self.width > self.most_cached:
             self.forget()
-        cdef scalar* out = self.cache + self.n_cached * self.most_width
+        cdef scalar* out = self.cache + self.n_cached
+        slot[0] = self.n_cached
+        self.n_cached += round_up(self.width, LANES)
+        if self.ratio and j < self.n_spanned:
+            self.multiply_rotated(j, out)
+            return out
         self.add_column(self.vector, j, 1.0)
         if self.ratio:
             self.weigh(self.vector)
@@ -170,8 +189,6 @@ cdef class Columns(Owner):
         else:
             for i in range(self.starts[j], self.starts[j + 1]):
                 self.vector[self.places[i]] = 0.0
-        slot[0] = self.n_cached
-        self.n_cached += 1
         return out
 
 

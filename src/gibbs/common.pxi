@@ -6,6 +6,7 @@ from libc.string cimport memcpy, memmove, memset
 from numpy.random cimport bitgen_t
 
 from scalar cimport PLANES, abs2, conjugate, from_parts, real_part, scalar, times
+from simd cimport CACHE_LINE, round_up
 from vector_math cimport Tail, normal_tail, vector_exp, vector_log
 
 import numpy as np
@@ -33,14 +34,41 @@ cdef class Owner:
         self.arrays.append(array)
         return array.data
 
+    cdef scalar* hold_rows(self, cnp.ndarray matrix, Py_ssize_t* stride) except? NULL:
+        """For a matrix of scalars whose rows are contiguous, but may be padded."""
+        if matrix.dtype != SCALAR or matrix.strides[1] != sizeof(scalar):
+            raise ValueError("the rows must be contiguous")
+        self.arrays.append(matrix)
+        stride[0] = matrix.strides[0] // sizeof(scalar)
+        return <scalar*> matrix.data
+
     cdef scalar* scalars(self, Py_ssize_t size) except? NULL:
-        return <scalar*> self.hold(np.empty(size, SCALAR), SCALAR)
+        return <scalar*> self.doubles(PLANES * size)
 
     cdef double* doubles(self, Py_ssize_t size) except? NULL:
-        return <double*> self.hold(np.empty(size), float)
+        """They start on a cache line; a vector that straddles two takes twice as long to load."""
+        cdef char* memory = <char*> self.hold(np.empty(size + LANES), float)
+        return <double*> (memory + -<size_t> memory % CACHE_LINE)
 
     cdef Py_ssize_t* integers(self, Py_ssize_t size) except? NULL:
         return <Py_ssize_t*> self.hold(np.empty(size, np.intp), np.intp)
+
+
+cdef inline void add_few_rows(
+    scalar* restrict out, Py_ssize_t length, const scalar* rows, Py_ssize_t stride,
+    const scalar* weights, int count,
+) noexcept nogil:
+    """`count` is a constant, of at most 8."""
+    cdef Py_ssize_t j, k
+    cdef scalar factors[8]
+    cdef scalar running
+    for k in range(count):
+        factors[k] = conjugate(weights[k])
+    for j in range(length):
+        running = out[j]
+        for k in range(count):
+            running += times(factors[k], rows[k * stride + j])
+        out[j] = running
 
 
 cdef void add_rows(
@@ -48,25 +76,18 @@ cdef void add_rows(
     const scalar* weights, Py_ssize_t count,
 ) noexcept nogil:
     """out += conj(weights) @ rows."""
-    cdef Py_ssize_t j, k = 0
-    cdef const scalar* row
-    cdef scalar a, b, c, d
-    while k + 4 <= count:
-        row = rows + k * stride
-        a = conjugate(weights[k])
-        b = conjugate(weights[k + 1])
-        c = conjugate(weights[k + 2])
-        d = conjugate(weights[k + 3])
-        for j in range(length):
-            out[j] = (out[j] + times(a, row[j]) + times(b, row[stride + j])
-                      + times(c, row[2 * stride + j]) + times(d, row[3 * stride + j]))
+    cdef Py_ssize_t k = 0
+    while k + 8 <= count:
+        add_few_rows(out, length, rows + k * stride, stride, weights + k, 8)
+        k += 8
+    if k + 4 <= count:
+        add_few_rows(out, length, rows + k * stride, stride, weights + k, 4)
         k += 4
-    while k < count:
-        row = rows + k * stride
-        a = conjugate(weights[k])
-        for j in range(length):
-            out[j] += times(a, row[j])
-        k += 1
+    if k + 2 <= count:
+        add_few_rows(out, length, rows + k * stride, stride, weights + k, 2)
+        k += 2
+    if k < count:
+        add_few_rows(out, length, rows + k * stride, stride, weights + k, 1)
 
 
 cdef double total(const double* values, Py_ssize_t count) noexcept nogil:

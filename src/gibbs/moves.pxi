@@ -56,9 +56,9 @@ cdef class Window(Owner):
     cdef bint is_full  # a column was refused for lack of room
     cdef double entropy  # of each column's membership given the others', summed
 
-    def __init__(self, Model model, Py_ssize_t capacity):
-        self.model, self.columns, self.stride = model, model.columns, model.columns.most_width
-        self.support = Support(self.columns, capacity)
+    def __init__(self, Model model, Py_ssize_t width, Py_ssize_t capacity):
+        self.model, self.columns, self.stride = model, model.columns, round_up(width, LANES)
+        self.support = Support(self.columns, width, capacity)
         cdef Py_ssize_t size = model.n_parts * self.stride
         self.odds, self.ridge, self.mean = self.doubles(size), self.doubles(size), self.scalars(size)
         self.logs, self.order = self.doubles(size + 1), self.integers(capacity)
@@ -75,8 +75,12 @@ cdef class Window(Owner):
             self.load_priors(state, part)
         self.support.clear(target)
         for j in range(self.columns.width):
-            if self.part[j] >= 0:
+            if self.part[j] < 0:
+                continue
+            if self.support.size < self.support.capacity:
                 self.enter(j, self.part[j])
+            else:
+                self.part[j], self.is_full = -1, True
         return 0
 
     cdef void load_priors(self, State state, Py_ssize_t part) noexcept nogil:
@@ -208,7 +212,7 @@ cdef class Window(Owner):
         cdef double moments[CHUNK]
         cdef double inverse, left = -log(uniform(self.rng))
         cdef double hazards[CHUNK]
-        while first < width:
+        while first < width and not self.is_full:
             if self.part[first] >= 0:
                 self.reconsider(first)
                 first += 1
@@ -345,7 +349,7 @@ cdef class Window(Owner):
                     near.gram[0][a][b] -= times(conjugate(self.pull[a]), self.pull[b])
         near.n_subsets = 0
         self.list_subsets(0, 0, 0, 0.0)
-        self.columns.count(150 * near.n_subsets + self.support.size * near.size**2)
+        self.columns.count(150 * near.n_subsets + self.support.size * near.size * near.size)
         cdef unsigned int subset = near.subsets[choose(self.rng, near.logs, near.n_subsets)]
         for a in range(near.size):
             if subset >> a & 1:

@@ -1,9 +1,13 @@
 # The priors on what is learned, and its Metropolis steps given a draw of x. A scale has a density
 # in its logarithm that falls as a square root on either side of the size that y suggests.
 
-cdef double VISIBLE = 4.0  # a slab's least variance, over that of the noise along a column
 cdef double RATE_DECAY = 1.5  # p(rate) is proportional to (rate + 1 / n)^-RATE_DECAY
+cdef double CROWDING = 1.0  # times exp(-CROWDING * (members / resolvable)^2)
 cdef double LEAST_LOAD = 1e-3, MOST_LOAD = 1e12  # the range of ratio * the largest gain
+
+cdef double DENSE_ODDS = 0.0, DENSE_POWER = 0.5 #TUNE
+import os #TUNE
+CROWDING, RATE_DECAY, DENSE_ODDS, DENSE_POWER = map(float, os.environ.get("T", "1 1.5 0 0.5").split()) #TUNE
 
 cdef enum:
     STEPS = 4  # for each parameter in a sweep
@@ -78,7 +82,7 @@ cdef class Model(Owner):
         self.variances = <double*> self.hold(variances, float)
         self.learned = <char*> self.hold(learned, bool)
         self.positive, self.has_positive = <char*> self.hold(positive, bool), any(positive)
-        self.least_ratios = <double*> self.hold(np.multiply(least_ratios, VISIBLE), float)
+        self.least_ratios = <double*> self.hold(least_ratios, float)
         sizes = np.bincount(classes, np.max(odds, axis=0) > NEVER, self.n_classes)
         self.class_sizes = <double*> self.hold(sizes, float)
         self.sums = self.doubles(self.n_classes * self.n_parts * FIELDS)
@@ -173,7 +177,7 @@ cdef class Model(Owner):
         if state.least_noise < state.most_noise:
             result += scale_density(noise / state.power)
         if fit.ratio:  # it is as likely to be there as not
-            result += scale_density(fit.ratio * noise * self.total_gain / energy)
+            result += dense_density(fit.ratio * noise * self.total_gain / energy)
         for kind in range(self.n_classes):
             for part in range(self.n_parts * self.learned[kind * FIELDS + VARIANCE]):
                 result += slab_density(
@@ -231,15 +235,18 @@ cdef class Model(Owner):
     cdef void update_rate(self, State state, Py_ssize_t kind) noexcept nogil:
         cdef Py_ssize_t part, step
         cdef double n = max(self.class_sizes[kind], 1.0), k = 0.0, odds, density
+        # With a dense part, the members are only those that so many rows can tell from it.
+        cdef double m = self.columns.rows, resolvable = m / (2.0 * log(max(n / m, 1.0)) + 1.2)
+        cdef double crowding = CROWDING * (n / resolvable) ** 2 * state.may_be_dense
         cdef double* rate = self.field(state, kind, RATE)
         for part in range(self.n_parts):
             k += self.sums_of(kind, part)[COUNT]
         cdef double width = 2.4 * sqrt(1.0 / (k + 1.0) + 1.0 / (n - k + 1.0))
         cdef double now = (k + 0.5) / (n - k + 0.5) if state.is_settling else rate[0] / (1 - rate[0])
-        cdef double best = rate_density(now, k, n)
+        cdef double best = rate_density(now, k, n, crowding)
         for step in range(STEPS):
             odds = now * exp(width * normal(state.rng))
-            density = rate_density(odds, k, n)
+            density = rate_density(odds, k, n, crowding)
             if 1e-15 < odds < 1e12 and accepts(state.rng, density - best):
                 now, best = odds, density
         rate[0] = now / (1.0 + now)
@@ -295,6 +302,10 @@ cdef inline double scale_density(double relative) noexcept nogil:
     return -0.5 * fabs(log(relative)) - log(4.0)
 
 
+cdef inline double dense_density(double share) noexcept nogil:
+    return DENSE_ODDS + min(DENSE_POWER * log(share), -0.5 * log(share)) - log(2.0 + 1.0 / DENSE_POWER)
+
+
 cdef inline double slab_density(double variance, double floor, double energy) noexcept nogil:
     """Flat in the logarithm, from effects that can just be seen to one that explains all of y."""
     cdef double knee = max(floor, energy)
@@ -303,10 +314,11 @@ cdef inline double slab_density(double variance, double floor, double energy) no
     return -0.5 * max(log(variance / knee), 0.0) - log(log(knee / floor) + 2.0)
 
 
-cdef inline double rate_density(double odds, double k, double n) noexcept nogil:
+cdef inline double rate_density(double odds, double k, double n, double crowding) noexcept nogil:
     """ln p(the support, ln odds), up to a constant."""
-    return ((k + 1.0) * log(odds) - (n + 2.0) * log1p(odds)
-            - RATE_DECAY * log(odds / (1.0 + odds) + 1.0 / n))
+    cdef double rate = odds / (1.0 + odds)
+    return ((k + 1.0) * log(odds) - (n + 2.0) * log1p(odds) - RATE_DECAY * log(rate + 1.0 / n)
+            - crowding * rate * rate)
 
 
 cdef inline double squares_about(const double* sums, const double* values) noexcept nogil:

@@ -22,8 +22,8 @@ cdef class Support(Owner):
     cdef scalar* row
     cdef scalar* weights
 
-    def __init__(self, Columns columns, Py_ssize_t capacity):
-        self.columns, self.capacity, self.stride = columns, capacity, columns.most_width
+    def __init__(self, Columns columns, Py_ssize_t width, Py_ssize_t capacity):
+        self.columns, self.capacity, self.stride = columns, capacity, round_up(width, LANES)
         self.members = self.integers(capacity)
         self.factor = self.scalars(capacity * capacity)
         self.whitened = self.scalars(capacity * self.stride)
@@ -105,7 +105,7 @@ cdef class Support(Owner):
             add_rows(axis + i + 1, k - i - 1, self.factor + i * self.capacity + i + 1, 0, &weight, 1)
         for i in range(position, k):
             axis[i] = conjugate(axis[i]) * (1.0 / sqrt(square))
-        self.columns.work += (k - position) ** 2
+        self.columns.work += (k - position) * (k - position)
         return square
 
     cdef void without(
@@ -132,7 +132,7 @@ cdef class Support(Owner):
             for j in range(i + 1, self.size):
                 rest -= times(self.factor[i * self.capacity + j], values[j])
             values[i] = rest * (1.0 / real_part(self.factor[i * self.capacity + i]))
-        self.columns.work += 2 * self.size**2
+        self.columns.work += 2 * self.size * self.size
 
 
 cdef inline void rotate(
