@@ -17,6 +17,7 @@ import numpy as np
 
 from .. import _native
 from .._matrix.centring import centre
+from .._models.base import Prior
 from .._options import Options, Start
 from .._results import Status
 from .._solvers.iteration import Method, Stepper
@@ -37,6 +38,7 @@ _BEHIND = 12.0  # nats of a chain's score, beyond which it is dropped
 _EQUAL = 2.0  # and within which it is as good as the best
 # A run spends about this many multiplications on sweeps that it keeps, within these counts.
 _LEAST_SWEEPS, _MOST_SWEEPS = 64, 2048
+_LABEL_SWEEPS = 256  # labels leave much more in doubt
 _WORK_PER_ENTRY, _LEAST_WORK, _MOST_WORK = 1000, 5e7, 2.6e8
 _PRECISE = 0.1  # the Monte Carlo error's square, over the posterior variance, that ends a run
 _PATIENCE = 8  # times the usual number of sweeps, after which this will do:
@@ -46,6 +48,8 @@ _FEW = 24  # members
 _HIDDEN = 0.15  # the share of a dense part that a first look may leave out
 # All columns are sampled at once while members^2 * columns is below this, and else in windows.
 _WHOLE_WORK, _WINDOW = {False: 2e8, True: 4e6}, {False: 512, True: 128}  # by `is_sparse`
+
+Moments = tuple[Array, Array, Array]  # the means, variances and support probabilities
 
 
 class Sampling(NamedTuple):
@@ -94,6 +98,7 @@ class SampledRun(Run):
             self._columns, slabs.classes, slabs.odds, slabs.means, slabs.variances, slabs.learned,
             slabs.positive, slabs.least_ratios,
         )  # fmt: skip
+        model.rate_decay, model.most_members = slabs.rate_decay, slabs.most_members(self._has_axes)
         model.discount_rows(self._redundant_rows())
         self._sampler = self._kernels.Sampler(model)
         self._seeds = np.random.SeedSequence(sampling.seed)
@@ -118,6 +123,9 @@ class SampledRun(Run):
         chains = [self._new_chain()]
         if self._has_axes:
             chains.append(self._new_chain(is_dense=True))
+        if self._has_axes and self._sampling.allowed.hedged:
+            chains.append(self._new_chain(is_dense=True))
+            chains[-1].state.is_dense_alone = True
         if start is not None and (chain := self._chain_from(start)):
             chains.append(chain)
         return chains
@@ -233,12 +241,20 @@ class SampledRun(Run):
 
     def _drop_the_unlikely(self, behind: float) -> None:
         # A score also wanders, by about the root of the number of members.
-        best = max(map(_score, self._chains))
-        self._chains = [c for c in self._chains if not _score(c) < best - behind - c.size**0.5]
+        best = max(_score(c) for c in self._chains if not c.state.is_dense_alone)
+        self._chains = [
+            c for c in self._chains if not _score(c) < best - behind - c.size**0.5 - self._benefit(c)
+        ]
+
+    def _benefit(self, chain: Chain) -> float:
+        """Of the doubt, in nats. Real data follow neither model, and the evidence for one over the
+        other then varies from sample to sample by about the root of the number of rows."""
+        return self._design.m**0.5 * chain.state.is_dense_alone
 
     def _sample(self) -> float:
         """Returns the Monte Carlo error of x over its norm, when that has been worked out."""
-        least = max(_LEAST_SWEEPS, self._sampling.least_sweeps)
+        least = _LABEL_SWEEPS if self._sampling.allowed.hedged else _LEAST_SWEEPS
+        least = max(least, self._sampling.least_sweeps)
         for chain in self._chains:
             sweeps = self._round(chain, self._next_round)
             chain.kept = [*chain.kept, sweeps] if chain.is_sampling else [sweeps]
@@ -270,14 +286,12 @@ class SampledRun(Run):
         if self._average is not None:
             return self._average
         chains = [joined(chain.kept) for chain in self._chains]
-        scores = np.nan_to_num([each.score.mean() for each in chains], nan=NEVER, neginf=NEVER)
-        # A score is only an estimate, so a chain that is a little behind counts in full.
-        doubt = _EQUAL + max(np.nan_to_num(each.score.std()) for each in chains)
-        shares = np.exp(np.minimum(scores - scores.max() + doubt, 0) / 2)
+        is_hedge = np.array([chain.state.is_dense_alone for chain in self._chains])
+        shares = self._shares(chains, is_hedge)
         counts = [len(each.score) for each in chains]
         each_sweep = shares / shares.sum() / counts
         sweeps = joined(
-            [c._replace(sums=c.sums * w) for c, w in zip(chains, each_sweep, strict=True)]
+            [c._replace(sums=c.sums * w) for c, w in zip(chains, ~is_hedge * shares / counts, strict=True)]
         )
         weights = each_sweep.repeat(counts)
         mixture = Mixture(sweeps, weights, self._design, bool(self._slabs.positive[0]))
@@ -288,6 +302,20 @@ class SampledRun(Run):
         error = squared_norm(mixture.mean(weights * halves))
         self._average = Average(mixture, sweeps, weights, x, var, error)
         return self._average
+
+    def _shares(self, chains: list[Sweeps], is_hedge: Array) -> Array:
+        """The chains' weights, which sum to one without the hedge's."""
+        scores = np.nan_to_num([each.score.mean() for each in chains], nan=NEVER, neginf=NEVER)
+        best = scores[~is_hedge].max()
+        # A score is only an estimate, so a chain that is a little behind counts in full.
+        doubt = _EQUAL + max(np.nan_to_num(each.score.std()) for each in chains)
+        doubt += np.array([self._benefit(chain) for chain in self._chains])
+        shares = np.exp(np.minimum(scores - best + doubt, 0) / 2)
+        shares[~is_hedge] /= shares[~is_hedge].sum()
+        if is_hedge.any():  # it counts only as far as it does better than guessing
+            chance = self.signal.chance()
+            shares[is_hedge] *= np.clip((scores[is_hedge] - chance) / max(best - chance, -chance / 3), 0, 1)
+        return shares
 
     def _inclusion(self) -> Array:
         """Of each column of the design."""
@@ -341,13 +369,7 @@ class SampledRun(Run):
             channel = signal.problem.channel._learned(values, signal.z_unit, signal.planes == 2)
         x, var = x * signal.x_unit, var * signal.x_unit**2
         if (is_dead := design.restored(design.energy[: design.n] == 0)).any():
-            vague = _native.messages.VAGUE_VARIANCE * signal.x_unit**2
-            before = prior._evaluate(None, np.zeros_like(x), np.full(design.n, vague))
-            x, var, support = (
-                np.where(is_dead, *both) for both in zip(before, (x, var, support), strict=False)
-            )
-            if self._sampling.allowed.dense:  # which does not count towards the support
-                support[is_dead] = table[0, RATE, 0]
+            x, var, support = self._with_prior_at(is_dead, prior, (x, var, support))
         mixture.keep_candidates(design, self._inclusion())
         return Estimate(
             x,
@@ -362,6 +384,18 @@ class SampledRun(Run):
             offset=self.offset * signal.z_unit,
             posterior=mixture.times(signal.x_unit),
         )
+
+    def _with_prior_at(self, is_dead: Array, prior: Prior, found: Moments) -> Moments:
+        """A zero column is not sampled."""
+        x, var, support = found
+        if self._sampling.allowed.dense:  # it has no unit, so it is taken to be like the others
+            live = max(np.count_nonzero(~is_dead), 1)
+            x, var, support = (np.where(is_dead, 0, each) for each in found)
+            square = (squared_norm(x) + var.sum()) / live or self.signal.x_unit**2
+            return x, var + is_dead * square, support + is_dead * min(support.sum() / live, 0.5)
+        vague = np.full(len(x), _native.messages.VAGUE_VARIANCE * self.signal.x_unit**2)
+        mean, spread, prob, _ = prior._evaluate(None, np.zeros_like(x), vague)
+        return np.where(is_dead, mean, x), np.where(is_dead, spread, var), np.where(is_dead, prob, support)
 
 
 def _score(chain: Chain) -> float:

@@ -21,6 +21,8 @@ RATE, VARIANCE, WEIGHT, REAL, IMAG = range(5)  # the fields of a class's table
 NEVER, ALWAYS = -1e300, 1e3  # log-odds
 
 _MEAN_ODDS, _OFFSET_ODDS = np.log(0.1), np.log(0.01)  # before the data
+_RATE_DECAY = 1.5  # k effects are about k^1.5 times less likely than one
+_HEDGED_DECAY = 0.5
 _EXTRA_VARIANCE = 4.0  # of those two columns' values, over the energy of y
 _VISIBLE, _OUTLYING = 4.0, 16.0  # the least variance of an effect, and of an outlier, over the noise's
 
@@ -31,6 +33,7 @@ class Allowances(NamedTuple):
     dense: bool = False  # a Gaussian part of x, with a mean, beside one slab
     offset: float = 0.0  # 1 if there is one, and a half if there may be
     redundant_rows: int = 0  # directions along which y is zero by construction
+    hedged: bool = False  # lean towards many small effects, which is safer for predicting labels
 
 
 def can_sample(prior: Prior) -> bool:
@@ -63,10 +66,19 @@ class Slabs:
         # A learned slab is for effects that can be found: noise alone gives one column in n a
         # squared score of 2 ln n. With smaller ones the rate could be anything.
         self.least_ratios = np.append(np.full(count - 1, max(2 * np.log(n), _VISIBLE)), _OUTLYING)
+        self.rate_decay = _HEDGED_DECAY if allowed.hedged else _RATE_DECAY
+        if allowed.hedged:
+            self.least_ratios[0] = _VISIBLE
         self._add_entries(groups)
         self._add_extras()
         if self.has_outliers:
             self._add_outliers(problem.channel, noise)
+
+    def most_members(self, has_dense_part: bool) -> float:
+        """About as many as the rows can tell from a dense part, which is left to take the rest."""
+        m, n = self._design.m, self._design.n
+        resolvable = m / (2 * np.log(max(n / m, 1)) + 1.2)
+        return resolvable * (3 if self._allowed.hedged else 1) if has_dense_part else np.inf
 
     def _given(self, groups: Array | None) -> dict[int, Any]:
         """Each field's values, with a row for each part; None if it is learned."""

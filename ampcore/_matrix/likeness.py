@@ -33,10 +33,26 @@ def share_with_twins(matrix: PreparedMatrix) -> float:
     """Of the columns, about how many are much like another."""
 
     def estimate() -> float:
-        columns = np.unique(np.linspace(0, matrix.shape[1] - 1, _SAMPLES).astype(np.intp))
-        return float(np.mean(nearest(matrix, columns)[2] > ALIKE))
+        return float(np.mean(nearest(matrix, some_columns(matrix, _SAMPLES))[2] > ALIKE))
 
     return matrix._derived("share with twins", estimate)
+
+
+def spread(matrix: PreparedMatrix) -> float:
+    """The share of the rows that a typical column fills, counting each by its size."""
+
+    def estimate() -> float:
+        moduli = np.abs(matrix._columns(some_columns(matrix, 8))).astype(float)
+        squares = (moduli**2).sum(axis=0)
+        return float(np.mean(moduli.sum(axis=0) ** 2 / (len(moduli) * squares + (squares == 0))))
+
+    return matrix._derived("spread", estimate)
+
+
+def some_columns(matrix: PreparedMatrix, count: int) -> Array:
+    """At most this many, evenly spaced."""
+    n = matrix.shape[1]
+    return np.arange(n) if n <= count else (2 * np.arange(count) + 1) * n // (2 * count)
 
 
 def _sketch(matrix: PreparedMatrix) -> Array:

@@ -153,12 +153,13 @@ def solve(
     rng: Seed,
     least_sweeps: int | None = None,
     has_intercept: bool = False,
+    is_hedged: bool = False,
 ) -> tuple[Problem, list[Estimate]]:
     """What `recover` does, short of making a `Fit` and warning of failures."""
     matrix = as_matrix(A)
     y = as_measurements(y, matrix.shape[0], convert=False)
     given = prior is not None, channel is not None
-    request = Request(as_seed(rng), *given, y.dtype.kind == "b", has_intercept, least_sweeps)
+    request = Request(as_seed(rng), *given, y.dtype.kind == "b", has_intercept, least_sweeps, is_hedged)
     if prior is None:
         prior = GaussianMixture()._with({"scales": evening_factors(matrix)})
     problem = Problem(matrix, y, prior, AWGN() if channel is None else channel)

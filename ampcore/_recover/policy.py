@@ -23,6 +23,7 @@ SHARP = 3e-3  # an answer's summed variance, over its squared norm
 CONFIDENT = 0.1  # the same, for one that has found most of x
 DECISIVE = 25.0  # nats of evidence, with which the prior's parameters are known well enough
 UNDAMPED = 0.8  # GAMP that keeps to such steps is on a matrix where nothing does better
+PLAIN = 1.5  # an inflation that unrelated columns stay under
 SPARE = 0.2  # the share of the rows that an answer must leave over to measure the noise
 
 
@@ -35,6 +36,7 @@ class Facts(NamedTuple):
     resolvable: float = float("inf")  # about the most non-zeros that so many rows can find
     is_sparse: bool = False  # so large and thin that the sampler works on it locally
     has_twins: bool = False  # most columns are much like another
+    is_patchy: bool = False  # most of a column lies in a small share of the rows
     has_labels: bool = False  # y holds only signs
     can_decompose: bool = True  # what `vamp` needs fits in memory
     can_factorise: bool = True  # and what `ep` needs
@@ -62,6 +64,7 @@ class Diagnosis(NamedTuple):
     step: float = 1.0
     twins: float = 0.0  # the share of the columns that it uses which are much like another
     is_sparse: bool = True
+    inflation: float = 1.0  # the variance that the audit found, over that which it claims
     cost: float = 0.0  # of predicting each measurement from the others
 
 
@@ -188,9 +191,10 @@ def _stands(facts: Facts, answer: Diagnosis) -> bool:
     """Whether an answer from message passing that passed its audit needs no second opinion."""
     is_known = answer.evidence > DECISIVE
     if answer.uncertainty <= SHARP and (is_known or not facts.can_sample):
-        # With little noise, twins can hide another support that no single swap leads to.
-        # And a learned prior without a spike can seem to pin down what A does not measure.
-        is_suspect = answer.twins > 0 or not answer.is_sparse
+        # With little noise, related columns can hide a support that no single swap leads to. And a
+        # learned prior without a spike can seem to pin down what A does not measure.
+        is_related = answer.twins > 0 or answer.inflation > PLAIN or facts.is_patchy
+        is_suspect = is_related or not answer.is_sparse
         return not (is_suspect and facts.can_sample and facts.size <= SMALL)
     if facts.entries > SAMPLER_LIMIT or not facts.can_sample:
         is_known = True

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._matrix.base import PreparedMatrix
 from .._matrix.derived import has_centred_columns
+from .._matrix.likeness import spread
 from .._models.base import Channel
 from .._pursuits.greedy import omp
 from .._validation import Array
@@ -22,7 +23,7 @@ _FEW_VALUES = 8  # in a column of counts, codes or signs
 _LEVELS = 12  # that y needs before a crowd at its end means saturation
 _ROUNDING = 1e-5  # relative; single precision stays inside it
 _EVIDENT = 8.0  # nats for a richer kind of noise
-_OWN_ROW = 0.5  # the share of a column's energy in one row, from which it mimics an outlier
+_OWN_ROWS = 3.0
 
 
 class Reading(NamedTuple):
@@ -108,14 +109,8 @@ def may_have_offset(matrix: PreparedMatrix) -> bool:
 
 
 def may_have_outliers(matrix: PreparedMatrix) -> bool:
-    """Not if a typical column lies mostly in one row, so that an entry of x looks like one."""
-
-    def test() -> bool:
-        some = np.unique(np.linspace(0, matrix.shape[1] - 1, 8).astype(np.intp))
-        squares = np.abs(matrix._columns(some)) ** 2
-        return bool(np.mean(squares.max(axis=0) > _OWN_ROW * squares.sum(axis=0)) < 0.5)
-
-    return matrix._derived("may have outliers", test)
+    """Not if a typical column lies in a row or two, so that an entry of x looks like one."""
+    return spread(matrix) * matrix.shape[0] > _OWN_ROWS
 
 
 def shows_offset(score: Array, slope: Array) -> bool:

@@ -14,7 +14,7 @@ from .._gibbs.slabs import Allowances, can_sample
 from .._matrix.base import Plan, PreparedMatrix, in_step
 from .._matrix.centring import centre, untangle
 from .._matrix.derived import with_constant_column, with_rows
-from .._matrix.likeness import share_with_twins
+from .._matrix.likeness import share_with_twins, spread
 from .._memory import fits
 from .._models.base import recoverable_rate
 from .._options import Options, Start, start_of
@@ -35,6 +35,7 @@ from .policy import SAMPLERS, Action, Diagnosis, Facts, Progress
 from .readings import Reading
 
 _NEARLY = 0.5  # a change, over the uncertainty of x
+_PATCHY = 0.4  # of the rows; a Gaussian column fills 2 / pi of them
 _EXACT = 1e-10  # of the power of y; what is left below this has the shape of rounding errors
 
 
@@ -47,6 +48,7 @@ class Request(NamedTuple):
     is_boolean: bool = False  # y was
     has_intercept: bool = False  # y has an offset for sure
     least_sweeps: int | None = None  # the answer must be the sampler's
+    is_hedged: bool = False  # see `Allowances`
 
 
 class Step(NamedTuple):
@@ -90,6 +92,7 @@ class Course:
             n * recoverable_rate(m / n),
             is_sparse=matrix._density() < 1 and stays_sparse(matrix),
             has_twins=may_sample and share_with_twins(matrix) > 0.5,
+            is_patchy=may_sample and size <= policy.SMALL and spread(matrix) < _PATCHY,
             has_labels=problem.sees_only_signs,
             can_decompose=fits(matrix._vamp_bytes()),
             can_factorise=fits(matrix._ep_bytes()),
@@ -180,7 +183,7 @@ class Guide:
         return Step(
             stage,
             reading,
-            Allowances(not self._request.has_prior, offset * (not is_centred), int(is_centred)),
+            Allowances(not self._request.has_prior, offset * (not is_centred), int(is_centred), self._request.is_hedged),
         )
 
     def __call__(self, each: Relay) -> Handover | None:
@@ -238,6 +241,7 @@ class Guide:
             run.typical_step(),
             audit.twins,
             sums.non_zeros < 0.9 * run.signal.problem.matrix.shape[1],
+            audit.inflation,
             run.prediction_cost(),
         )
 

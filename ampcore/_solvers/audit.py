@@ -106,6 +106,7 @@ class Audit:
         kept = np.maximum(1 - self.slope * self._cavities.z_var, 1e-12)
         self._precision = np.maximum(self.slope, 0) / kept
         self.spare_rows = float(kept.mean())  # the share of their freedom that the fit leaves
+        self.inflation = 0.0  # the variance that was found, over that which is claimed
         self.twins = 0.0  # the share of the columns that it uses which are much like another
 
     @cached_property
@@ -137,12 +138,13 @@ class Audit:
         # Errors that are only rounding, or within the caller's tolerance, mislead no one.
         claimed += self._resolution**2 * squared_norm(self._x)
         lost, support = self._with_rivals()
+        self.inflation = max(lost.sum(), self._joint_variance()) / (claimed or 1e-300)
         is_sure = self._support > 0.9
         contested = (self._support - support)[is_sure].sum()
         is_contested = contested > _CONTESTED * is_sure.sum()
         if is_contested and contested > 2:  # then it is not only single swaps that were missed
             return lambda: (self._without_sparsity[0] + lost, support)
-        if is_contested or max(lost.sum(), self._joint_variance()) > _UNDERSTATED * claimed:
+        if is_contested or self.inflation > _UNDERSTATED:
             return lambda: (self._joint_variances + lost, support)
         return None
 
@@ -177,12 +179,7 @@ class Audit:
         with np.errstate(all="ignore"):
             divergence = -logs - self._half * (np.abs(self._x - r) ** 2 + self._var) / r_var
             fit = self._logs.sum() + self._half * real_inner(self.score, z_var * self.score)
-        if signal.problem.channel._measures_values:
-            chance = -len(signal.y) * self._half * (1 + np.log(np.pi / self._half))
-        else:
-            counts = np.unique(signal.y, return_counts=True)[1]
-            chance = (counts * np.log(counts / len(signal.y))).sum()
-        return float(fit - divergence[self._energy > 0].sum() - chance)
+        return float(fit - divergence[self._energy > 0].sum() - signal.chance())
 
     @cached_property
     def _without_sparsity(self) -> tuple[Array, Array]:

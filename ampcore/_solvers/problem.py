@@ -158,6 +158,14 @@ class Signal:
         x = start.x.astype(mean.dtype) / self.x_unit
         return x, 1e-2 * var if start.var is None else start.var.astype(float) / self.x_unit**2
 
+    def chance(self) -> float:
+        """ln p(y), if its entries have nothing to do with A or with each other."""
+        m, half = len(self.y), self.planes / 2
+        if self.problem.channel._measures_values:
+            return -m * half * float(1 + np.log(np.pi / half))
+        counts = np.unique(self.y, return_counts=True)[1]
+        return float((counts * np.log(counts / m)).sum())
+
     def residual_norm(self, z: Array) -> float:
         channel = self.problem.channel
         unit = self.z_unit if channel._measures_values else 1.0

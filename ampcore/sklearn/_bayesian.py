@@ -31,6 +31,7 @@ class BayesianEstimator(LinearEstimator):
     random_state: Seed
     coef_: Array
     _lines: list[Line]
+    _is_hedged = False  # whether the weights lean towards those of a dense prior
 
     def _options(self) -> Options:
         tol = None if self.tol is None else check_number("tol", self.tol, 0)
@@ -42,7 +43,7 @@ class BayesianEstimator(LinearEstimator):
         seed = self.random_state
         if isinstance(seed, np.random.RandomState):
             seed = int(seed.randint(1 << 31))
-        found = solve(columns, y, prior, channel, self._options(), seed, None, has_intercept)
+        found = solve(columns, y, prior, channel, self._options(), seed, None, has_intercept, self._is_hedged)
         fit = result_of(*found, "recover")
         if not fit.converged:
             message = (

@@ -13,7 +13,9 @@ from .._validation import Array, Seed
 from ..channels import Probit
 from ._base import EXACT
 from ._bayesian import BayesianEstimator, Line
-from ._covariance import Covariance
+from ._covariance import Covariance, Draws
+
+_DRAWS = 128
 
 
 class AMPClassifier(ClassifierMixin, BayesianEstimator):  # type: ignore[misc]
@@ -52,6 +54,9 @@ class AMPClassifier(ClassifierMixin, BayesianEstimator):  # type: ignore[misc]
     >>> model.support_[0].nonzero()[0]
     array([ 3, 90])
     """
+
+    # Labels hold so little that a feature or two can separate them by luck.
+    _is_hedged = True
 
     def __init__(
         self,
@@ -94,12 +99,14 @@ class AMPClassifier(ClassifierMixin, BayesianEstimator):  # type: ignore[misc]
         self._keep_lines(lines)
         return self
 
-    def _model_of(self, fit: Fit, design: Any, signs: Array) -> tuple[Array, float, Covariance]:
+    def _model_of(self, fit: Fit, design: Any, signs: Array) -> tuple[Array, float, Covariance | Draws]:
         """The weights, the noise and the weights' covariance."""
         weights, channel = self._weights(fit), fit.channel
         assert isinstance(channel, Probit)
         scores = design @ weights
         noise = max(float(channel.var), 1e-6 * float(np.mean(scores**2)), EXACT)
+        if fit.solver == "gibbs":
+            return weights, noise, Draws(fit.sample(_DRAWS) - fit.x[:, None], len(signs))
         # Each label counts by the curvature of its log-likelihood at the posterior mean.
         margin = signs * scores / noise**0.5
         hazard = np.sqrt(2 / np.pi) / special.erfcx(-margin / np.sqrt(2))

@@ -49,6 +49,18 @@ class Covariance:
         return var + np.maximum(row_norms(rows, squared=True) - _squares(rows, self._removed), 0)
 
 
+class Draws:
+    """The same from draws of the weights' errors, the intercept's left out."""
+
+    def __init__(self, errors: Array, samples: int) -> None:
+        self._axes, self._samples = errors.T / errors.shape[1] ** 0.5, samples
+
+    def of_scores(self, design: Any) -> Array:
+        n = self._axes.shape[1]
+        # Scores are of order one, and an intercept is about as well known as their mean.
+        return _squares(design[:, :n], self._axes) + (design.shape[1] - n) / self._samples
+
+
 def _factors(whitened: Array) -> tuple[Array | None, Array | None]:
     """`kept` and `removed`, for the inverse of I + W^T W."""
     m, n = whitened.shape

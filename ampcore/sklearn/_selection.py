@@ -1,7 +1,7 @@
 """How many features `OMPRegressor` keeps when it is given no limit, and which."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, special
@@ -10,6 +10,16 @@ from .._matrix.base import PreparedMatrix
 from .._pursuits.greedy import omp
 from .._validation import Array
 from ._base import EXACT
+
+_WORK = 2e9  # multiplications for improving on the pursuit's choice
+_CANDIDATES = 16
+
+
+class Choice(NamedTuple):
+    criterion: float
+    chosen: Array
+    weights: Array
+    squares: float  # of the residual
 
 
 def most_plausible(A: PreparedMatrix, y: Array, extra: int) -> tuple[Array, float]:
@@ -38,10 +48,34 @@ def most_plausible(A: PreparedMatrix, y: Array, extra: int) -> tuple[Array, floa
         gap = math.ceil(gap / 2)
         for count in (max(best - gap, 0), min(best + gap, most)):
             best = attempt(count)
-    # Among similar features, the right ones may come only after many that they make useless.
-    generous = max(count for count in tried if count <= max(3 * best, 1) and count <= best + 64)
-    found = [_pruned(A, y, np.flatnonzero(tried[k][1]), extra) for k in {best, generous}]
-    return min(found, key=lambda each: each[0])[1:]
+    found = _pruned(A, y, np.flatnonzero(tried[best][1]), extra)
+    # Among similar features, the one that makes several useless may not have been picked yet.
+    for _ in range(min(int(_WORK / (A._work() * A._density() * (len(found.chosen) + 1))), 64)):
+        ranked = _promising(A, y, found)
+        groups = [*ranked[:, None], *(ranked[:count] for count in (2, 4, 8, 16))]
+        trials = [_pruned(A, y, np.union1d(found.chosen, each), extra) for each in groups]
+        if min(each.criterion for each in trials) > found.criterion - 1e-6:
+            break
+        found = min(trials, key=lambda each: each.criterion)
+    return found.weights, found.squares
+
+
+def _promising(A: PreparedMatrix, y: Array, found: Choice) -> Array:
+    """The columns that would do most in place of one that is chosen."""
+    if not len(found.chosen) or found.squares <= EXACT * len(y):
+        return np.empty(0, np.intp)
+    basis, triangle = linalg.qr(A._columns(found.chosen), mode="economic")
+    along, energy = A._mixed_rows(basis.T), A._moments.column_energy
+    left = np.maximum(energy - (along**2).sum(axis=0), 1e-12 * energy)
+    pull = A._adjoint(y - basis @ (basis.T @ y))
+    # Each row is the direction that only one chosen column spans.
+    own = linalg.solve_triangular(triangle, np.eye(len(triangle)))
+    own /= np.linalg.norm(own, axis=1, keepdims=True)
+    freed, lost = own @ along, (own @ (basis.T @ y))[:, None]
+    gains = (pull + freed * lost) ** 2 / (left + freed**2 + 1e-300) - lost**2
+    gains = np.where(left > 2e-12 * energy, gains.max(axis=0), -np.inf)
+    ranked = np.argsort(-gains, kind="stable")[:_CANDIDATES]
+    return ranked[gains[ranked] > -np.inf]
 
 
 def _criterion(squares: float, k: int, m: int, n: int) -> float:
@@ -53,7 +87,7 @@ def _criterion(squares: float, k: int, m: int, n: int) -> float:
     return m * math.log(max(squares / m, EXACT)) + price
 
 
-def _pruned(A: PreparedMatrix, y: Array, chosen: Array, extra: int) -> tuple[float, Array, float]:
+def _pruned(A: PreparedMatrix, y: Array, chosen: Array, extra: int) -> Choice:
     """Drop the least useful feature for as long as that lowers the criterion."""
     m, n = len(y) - extra, A.shape[1] - extra
     # The triangle of [columns, y] holds all that least squares on any of them needs.
@@ -69,7 +103,7 @@ def _pruned(A: PreparedMatrix, y: Array, chosen: Array, extra: int) -> tuple[flo
         if not count or _criterion(squares + losses.min(), count - 1, m, n) >= now:
             weights = np.zeros(n + extra)
             weights[chosen] = values
-            return now, weights, squares
+            return Choice(now, chosen, weights, squares)
         weakest = int(losses.argmin())
         chosen = np.delete(chosen, weakest)
         triangle = linalg.qr_delete(np.eye(k + 1), triangle, weakest, which="col")[1][:k]

@@ -102,6 +102,7 @@ cdef class Window(Owner):
                 last += 1
             rate = self.model.field(state, kind, RATE)[0]
             shared_odds = log(rate / (1.0 - rate) * self.model.field(state, kind, WEIGHT)[part])
+            shared_odds = NEVER if state.is_dense_alone and not kind else shared_odds
             shared_ridge = self.noise / self.model.field(state, kind, VARIANCE)[part]
             shared_mean = from_parts(self.model.field(state, kind, MEAN)[part],
                                      self.model.field(state, kind, MEAN_IMAG)[part])

@@ -1,13 +1,10 @@
-# The priors on what is learned, and its Metropolis steps given a draw of x. A scale has a density
-# in its logarithm that falls as a square root on either side of the size that y suggests.
+# The priors on what is learned, and its Metropolis steps given a draw of x.
 
-cdef double RATE_DECAY = 1.5  # p(rate) is proportional to (rate + 1 / n)^-RATE_DECAY
-cdef double CROWDING = 1.0  # times exp(-CROWDING * (members / resolvable)^2)
+# A variance's density, in its logarithm, rises as its root up to the size that y suggests, and then
+# falls as this power.
+cdef double TAIL = 1.5
 cdef double LEAST_LOAD = 1e-3, MOST_LOAD = 1e12  # the range of ratio * the largest gain
 
-cdef double DENSE_ODDS = 0.0, DENSE_POWER = 0.5 #TUNE
-import os #TUNE
-CROWDING, RATE_DECAY, DENSE_ODDS, DENSE_POWER = map(float, os.environ.get("T", "1 1.5 0 0.5").split()) #TUNE
 
 cdef enum:
     STEPS = 4  # for each parameter in a sweep
@@ -33,6 +30,7 @@ cdef class State:
     cdef public double least_noise, most_noise
     cdef public double power  # the mean square of y that the priors refer to
     cdef public bint may_be_dense, is_settling
+    cdef public bint is_dense_alone  # the first class has no members, and the dense part stays on
     cdef readonly Py_ssize_t sweeps
     cdef object generator
     cdef bitgen_t* rng
@@ -66,6 +64,8 @@ cdef class Model(Owner):
     cdef const double* class_sizes
     cdef const double* least_ratios  # of each class's slab variance to the noise's
     cdef bint has_positive
+    # p(rate) is proportional to (rate + 1 / n)^-rate_decay * exp(-(n rate / most_members)^2).
+    cdef public double rate_decay, most_members
     cdef double informative_rows
     cdef double* sums  # (classes, parts, FIELDS)
     cdef double* spectrum  # of the residual, along the dense part's axes
@@ -105,7 +105,7 @@ cdef class Model(Owner):
         self.update_noise(state)
         cdef double floor = state.noise / self.visibility(state.ratio)
         for kind in range(self.n_classes):
-            if self.learned[kind * FIELDS + RATE]:
+            if self.learned[kind * FIELDS + RATE] and (kind or not state.is_dense_alone):
                 self.update_rate(state, kind)
             if self.learned[kind * FIELDS + WEIGHT] and self.n_parts > 1:
                 self.update_weights(state, kind)
@@ -177,7 +177,7 @@ cdef class Model(Owner):
         if state.least_noise < state.most_noise:
             result += scale_density(noise / state.power)
         if fit.ratio:  # it is as likely to be there as not
-            result += dense_density(fit.ratio * noise * self.total_gain / energy)
+            result += scale_density(fit.ratio * noise * self.total_gain / energy)
         for kind in range(self.n_classes):
             for part in range(self.n_parts * self.learned[kind * FIELDS + VARIANCE]):
                 result += slab_density(
@@ -209,6 +209,8 @@ cdef class Model(Owner):
                 ratio, change = now.ratio * exp((0.4 if step % 3 == 1 else 2.0) * normal(rng)), 0.0
                 if not LEAST_LOAD <= ratio * self.largest_gain <= MOST_LOAD:
                     continue
+            elif state.is_dense_alone:
+                continue
             elif now.ratio:  # switch the dense part off, or on at a ratio drawn from its range
                 ratio, change = 0.0, -log(span)
             else:
@@ -235,18 +237,16 @@ cdef class Model(Owner):
     cdef void update_rate(self, State state, Py_ssize_t kind) noexcept nogil:
         cdef Py_ssize_t part, step
         cdef double n = max(self.class_sizes[kind], 1.0), k = 0.0, odds, density
-        # With a dense part, the members are only those that so many rows can tell from it.
-        cdef double m = self.columns.rows, resolvable = m / (2.0 * log(max(n / m, 1.0)) + 1.2)
-        cdef double crowding = CROWDING * (n / resolvable) ** 2 * state.may_be_dense
+        cdef double crowding = (n / self.most_members) ** 2 if kind == 0 else 0.0
         cdef double* rate = self.field(state, kind, RATE)
         for part in range(self.n_parts):
             k += self.sums_of(kind, part)[COUNT]
         cdef double width = 2.4 * sqrt(1.0 / (k + 1.0) + 1.0 / (n - k + 1.0))
         cdef double now = (k + 0.5) / (n - k + 0.5) if state.is_settling else rate[0] / (1 - rate[0])
-        cdef double best = rate_density(now, k, n, crowding)
+        cdef double best = rate_density(now, k, n, self.rate_decay, crowding)
         for step in range(STEPS):
             odds = now * exp(width * normal(state.rng))
-            density = rate_density(odds, k, n, crowding)
+            density = rate_density(odds, k, n, self.rate_decay, crowding)
             if 1e-15 < odds < 1e12 and accepts(state.rng, density - best):
                 now, best = odds, density
         rate[0] = now / (1.0 + now)
@@ -299,11 +299,7 @@ cdef class Model(Owner):
 
 
 cdef inline double scale_density(double relative) noexcept nogil:
-    return -0.5 * fabs(log(relative)) - log(4.0)
-
-
-cdef inline double dense_density(double share) noexcept nogil:
-    return DENSE_ODDS + min(DENSE_POWER * log(share), -0.5 * log(share)) - log(2.0 + 1.0 / DENSE_POWER)
+    return min(0.5 * log(relative), -TAIL * log(relative)) - log(2.0 + 1.0 / TAIL)
 
 
 cdef inline double slab_density(double variance, double floor, double energy) noexcept nogil:
@@ -311,13 +307,15 @@ cdef inline double slab_density(double variance, double floor, double energy) no
     cdef double knee = max(floor, energy)
     if variance < floor:
         return NEVER
-    return -0.5 * max(log(variance / knee), 0.0) - log(log(knee / floor) + 2.0)
+    return -TAIL * max(log(variance / knee), 0.0) - log(log(knee / floor) + 1.0 / TAIL)
 
 
-cdef inline double rate_density(double odds, double k, double n, double crowding) noexcept nogil:
+cdef inline double rate_density(
+    double odds, double k, double n, double decay, double crowding
+) noexcept nogil:
     """ln p(the support, ln odds), up to a constant."""
     cdef double rate = odds / (1.0 + odds)
-    return ((k + 1.0) * log(odds) - (n + 2.0) * log1p(odds) - RATE_DECAY * log(rate + 1.0 / n)
+    return ((k + 1.0) * log(odds) - (n + 2.0) * log1p(odds) - decay * log(rate + 1.0 / n)
             - crowding * rate * rate)
 
 
