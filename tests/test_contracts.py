@@ -47,6 +47,7 @@ SOLVERS = [
     Solver("vamp", models, "iterative posterior models"),
     Solver("ep", models, "iterative posterior models"),
     Solver("recover", traits="iterative posterior"),
+    Solver("gibbs", traits="iterative posterior"),
     Solver("omp", traits="in-place", accuracy=1e-5),
     Solver("ls_omp", accuracy=1e-5),
     Solver("mp", accuracy=1e-5),
@@ -331,11 +332,15 @@ def test_a_degenerate_line_does_no_harm(solve, flaw, order):
 
 
 @solvers()
+@pytest.mark.filterwarnings("ignore:.*do not bear out")
 def test_twin_columns_share_their_coefficient(solve):
     A, x, y = easy()
     twin = np.flatnonzero(x)[0]
     A[:, -1] = A[:, twin]
-    found = solve(A, y).x.copy()
+    fit = solve(A, y)
+    if "posterior" in solve.traits:  # either could hold it all
+        assert fit.var[[twin, -1]].min() > 0.05 * x[twin] ** 2
+    found = fit.x.copy()
     found[twin] += found[-1]
     assert_near(found[:-1], x[:-1], solve.accuracy)
 
@@ -345,17 +350,21 @@ def test_twin_columns_share_their_coefficient(solve):
 def test_the_smallest_shapes_are_fitted(solve, shape):
     A = matrices.gaussian(*shape, 0)
     y = 1.3 * A[:, 0]
-    # One number cannot show how much of it is noise.
-    told = {"channel": channels.AWGN(0.0)} if solve.name == "recover" and len(A) == 1 else {}
-    fit = solve(A, y, **told)
+    # One number cannot show how much of it is noise, and an average over the noise needs three.
+    is_told = len(A) <= {"recover": 1, "gibbs": 2}.get(solve.name, 0)
+    fit = solve(A, y, **{"channel": channels.AWGN(0.0)} if is_told else {})
     assert fit.converged
     assert_near(A @ fit.x, y, 10 * solve.accuracy)
 
 
 @solvers()
+@pytest.mark.filterwarnings("ignore:.*do not bear out")
 def test_a_constant_matrix_is_fitted(solve):
     A, y = np.full((6, 9), 0.5), np.ones(6)
-    assert_near(A @ solve(A, y).x, y, 10 * solve.accuracy)
+    fit = solve(A, y)
+    assert_near(A @ fit.x, y, 10 * solve.accuracy)
+    if "posterior" in solve.traits:  # only the sum of x is measured
+        assert fit.var.sum() > 0.1 * np.sum(fit.x**2)
 
 
 @solvers()

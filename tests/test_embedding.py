@@ -29,7 +29,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::ampcore.ConvergenceWarning")
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 
 MODELS = {"prior": priors.BernoulliGaussian(0.1, 0.0, 1.0), "channel": channels.AWGN(1e-6)}
-MESSAGE_PASSING = ["gamp", "swamp", "vamp", "ep", "recover"]
+MESSAGE_PASSING = ["gamp", "swamp", "vamp", "ep", "recover", "gibbs"]
 GREEDY = ["omp", "ls_omp", "mp", "weak_mp", "thresholding"]
 SOLVERS = [*MESSAGE_PASSING, *GREEDY, "irls"]
 KINDS = {"dense": np.asarray, "sparse": sparse.csc_array, "operator": aslinearoperator}
@@ -171,7 +171,7 @@ def assert_interruptible(call):
 def test_ctrl_c_ends_an_endless_iteration(name, kind):
     A, y = problem(300, 450, (2,))
     A = ampcore.prepare(KINDS[kind](A))
-    solve(name, A, y, max_iter=1, workers=2)  # imports, and what the matrix keeps
+    solve(name, A, y, tol=0, max_iter=1, workers=2)  # imports, and what the matrix keeps
     assert_interruptible(lambda: solve(name, A, y, tol=0, max_iter=10**9, workers=2))
 
 
@@ -270,6 +270,7 @@ EVERY_MODEL = [
     priors.Discrete([0, 1]),
     channels.AWGN(np.full(24, 1e-3)),
     channels.Outliers(),
+    channels.Clipped(-10.0, 10.0),
     channels.Sign(),
     channels.Probit(),
     channels.Logistic(),

@@ -13,10 +13,11 @@ LAYERS = [
     ["_validation"],
     ["_vectors", "_threads"],
     ["_krylov", "_config", "_models", "_matrix"],
+    ["_posterior"],
     ["_results", "priors", "channels", "matrices", "metrics"],
     ["_options", "_state_evolution"],
     ["_solvers", "_pursuits"],
-    ["_policy"],
+    ["_gibbs"],
     ["_recover"],
     ["sklearn", "plot"],
 ]

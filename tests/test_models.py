@@ -241,6 +241,20 @@ TABLE = {
         EVERY_USE,
         {"rate": BAD_RATES, "var": BAD_NOISE, "outlier_var": BAD_NOISE},
     ),
+    "Clipped": Row(
+        channels.Clipped,
+        {"var": 0.3},
+        lambda t, h, y, var: np.where(
+            abs(y) < 1, log_normal(y - t, var, h), log_ndtr(y * (t - y) / var**0.5)
+        ),
+        lambda r, v, h, y, var: (
+            normal(y - r, var + v, h) if abs(y) < 1 else mp.ncdf(y * (r - y) / mp.sqrt(var + v))
+        ),
+        "real real-map",
+        {"var": BAD_NOISE},
+        observations=(0.7, -1.0, 1.0),
+        tables={"low": -1.0, "high": 1.0},
+    ),
     "Probit": Row(
         channels.Probit,
         {"var": 0.3},
@@ -596,6 +610,9 @@ def test_samples_follow_the_definition(name, is_complex):
         samples = row.model.sample(np.full(size, z), 0)
         t, weights = (np.array(row.observations), 1.0) if row.is_discrete else grid(is_complex)
         t = np.add.outer(t, 1j * t).ravel() if is_complex and row.has_bins else t
+        if row.kind is channels.Clipped:  # a density between the limits, and an atom at each
+            t, weights = np.polynomial.legendre.leggauss(40)
+            t, weights = np.append(t, [-1, 1]), np.append(weights, [1, 1])
         masses = weights * np.exp(row.log_f(np.array(z), h, t, **row.parameters))
     assert samples.dtype == type(z)
     for statistic in (np.positive, np.square, np.abs, lambda t: np.abs(t) ** 4, lambda t: t == 0):

@@ -27,7 +27,7 @@ PROFILE = settings(
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
-MESSAGE_PASSING = ["gamp", "swamp", "vamp", "ep", "recover"]
+MESSAGE_PASSING = ["gamp", "swamp", "vamp", "ep", "recover", "gibbs"]
 PURSUITS = ["omp", "ls_omp", "mp", "weak_mp", "thresholding", "irls"]
 
 
@@ -170,6 +170,7 @@ CHANNELS = one_of(
 )
 MISMATCHES = [
     "limits x",
+    "gibbs needs the prior",
     "needs real",
     "is real",
     "with complex data",
@@ -227,7 +228,7 @@ def test_message_passing(name, case, prior, channel, max_iter, damping):
     A, y = case.arrays()
     measures_values = isinstance(channel, channels.AWGN | channels.Outliers)
     y = y if measures_values else y.real > 0
-    options = {} if damping is None or name == "recover" else {"damping": damping}
+    options = {} if damping is None or name in ("recover", "gibbs") else {"damping": damping}
     solve, given_y = getattr(ampcore, name), LAYOUTS[case.layout](y)
     fit = attempt(
         lambda: solve(KINDS[case.kind](A), given_y, prior, channel, max_iter=max_iter, **options),

@@ -204,7 +204,8 @@ def test_outliers_are_set_aside():
 
 
 @pytest.mark.parametrize(
-    ("family", "solver"), [("80 dB", "gamp"), ("complex", "vamp"), ("blur", "ep"), ("tiny", "ep")]
+    ("family", "solver"),
+    [("80 dB", "gamp"), ("complex", "vamp"), ("blur", "gibbs"), ("tiny", "ep")],
 )
 def test_the_cheapest_sufficient_solver_answers(family, solver):
     A, _, y, _ = draw(*FAMILIES[family], 0)

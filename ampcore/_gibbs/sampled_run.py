@@ -10,7 +10,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,7 +55,8 @@ class Sampling(NamedTuple):
     seed: int
     least_sweeps: int = 0
     allowed: Allowances = Allowances()
-    is_first_look: bool = False  # give up unless a few effects are all that there is
+    is_brief: bool = False  # there is no dense part, and it gives up at more than a few effects
+    is_wary: bool = False  # and also if a dense part could hide behind them
 
 
 class Average(NamedTuple):
@@ -87,9 +87,11 @@ class SampledRun(Run):
         self._y = self.signal.y * design.weights
         self._least_noise = _LEAST_NOISE * design.m
         self._noise = noise if noise is None else max(float(np.mean(noise)), self._least_noise)
-        self._slabs = slabs = Slabs(self.signal, design, sampling.allowed, noise)
-        self._has_axes = sampling.allowed.dense and not sampling.is_first_look
+        self._has_axes = sampling.allowed.dense and not sampling.is_brief
         self._has_axes &= design.is_decomposable and bool(problem.energy)
+        self._is_hedged = sampling.allowed.hedged and self._has_axes
+        allowed = sampling.allowed._replace(hedged=self._is_hedged)
+        self._slabs = slabs = Slabs(self.signal, design, allowed, noise)
         self._kernels = _native.sampler_complex if problem.is_complex else _native.sampler_real
         self._columns = self._kernels.Columns(design.columns, design.energy, slabs.has_outliers)
         if self._has_axes:
@@ -123,7 +125,7 @@ class SampledRun(Run):
         chains = [self._new_chain()]
         if self._has_axes:
             chains.append(self._new_chain(is_dense=True))
-        if self._has_axes and self._sampling.allowed.hedged:
+        if self._is_hedged:
             chains.append(self._new_chain(is_dense=True))
             chains[-1].state.is_dense_alone = True
         if start is not None and (chain := self._chain_from(start)):
@@ -189,8 +191,10 @@ class SampledRun(Run):
         size, is_sparse = self._slabs.size, self._design.is_sparse
         capacity = max(int((_WHOLE_WORK[is_sparse] / size) ** 0.5), _FEW if is_sparse else 4 * _FEW)
         needed = max(max(chain.size for chain in self._chains), (self._slabs.odds >= ALWAYS).sum())
-        if self._sampling.is_first_look:
-            self._sampler.set_windows(size, max(_FEW, needed))
+        if self._sampling.is_brief:
+            self._sampler.set_windows(
+                size, max(_FEW, needed) * (1 if self._sampling.is_wary else 3)
+            )
         elif size > _WINDOW[is_sparse] and (is_narrow or needed > capacity):
             self._sampler.set_windows(_WINDOW[is_sparse], _WINDOW[is_sparse])
         else:
@@ -209,7 +213,7 @@ class SampledRun(Run):
 
     def _round(self, chain: Chain, count: int) -> Sweeps:
         sweeps = chain.run(self._sampler, count)
-        if self._sampler.is_full and self._sampling.is_first_look:
+        if self._sampler.is_full and self._sampling.is_brief:
             self.status = Status.MAX_ITER
         elif self._sampler.is_full:
             self._set_windows(True)
@@ -234,7 +238,7 @@ class SampledRun(Run):
             return
         self._is_settled, self._settling_work = True, self._columns.work
         self._drop_the_unlikely(2 * _BEHIND)
-        if self._sampling.is_first_look and self._sampling.allowed.dense:
+        if self._sampling.is_wary and self._sampling.allowed.dense:
             state = self._chains[0].state
             bound = dense_share_bound(self._design, state.y, np.flatnonzero(state.part >= 0))
             self.status = Status.MAX_ITER if bound > _HIDDEN else self.status
@@ -243,7 +247,9 @@ class SampledRun(Run):
         # A score also wanders, by about the root of the number of members.
         best = max(_score(c) for c in self._chains if not c.state.is_dense_alone)
         self._chains = [
-            c for c in self._chains if not _score(c) < best - behind - c.size**0.5 - self._benefit(c)
+            c
+            for c in self._chains
+            if not _score(c) < best - behind - c.size**0.5 - self._benefit(c)
         ]
 
     def _benefit(self, chain: Chain) -> float:
@@ -253,7 +259,7 @@ class SampledRun(Run):
 
     def _sample(self) -> float:
         """Returns the Monte Carlo error of x over its norm, when that has been worked out."""
-        least = _LABEL_SWEEPS if self._sampling.allowed.hedged else _LEAST_SWEEPS
+        least = _LABEL_SWEEPS if self._is_hedged else _LEAST_SWEEPS
         least = max(least, self._sampling.least_sweeps)
         for chain in self._chains:
             sweeps = self._round(chain, self._next_round)
@@ -267,7 +273,9 @@ class SampledRun(Run):
         affordable = work * self._made / (self._columns.work - self._settling_work)
         wanted = max(min(affordable - self._made + kept, _MOST_SWEEPS), least)
         ahead = wanted - kept if kept < wanted else kept / 2
-        self._next_round = int(min(max(ahead / len(self._chains), _ROUND), 4 * kept, _MOST_SWEEPS)) + 1
+        self._next_round = (
+            int(min(max(ahead / len(self._chains), _ROUND), 4 * kept, _MOST_SWEEPS)) + 1
+        )
         if kept < max(0.9 * wanted, least):
             return math.inf
         self._enough = self._enough or min(_PATIENCE * kept, max(2 * _MOST_SWEEPS, kept))
@@ -291,7 +299,10 @@ class SampledRun(Run):
         counts = [len(each.score) for each in chains]
         each_sweep = shares / shares.sum() / counts
         sweeps = joined(
-            [c._replace(sums=c.sums * w) for c, w in zip(chains, ~is_hedge * shares / counts, strict=True)]
+            [
+                c._replace(sums=c.sums * w)
+                for c, w in zip(chains, ~is_hedge * shares / counts, strict=True)
+            ]
         )
         weights = each_sweep.repeat(counts)
         mixture = Mixture(sweeps, weights, self._design, bool(self._slabs.positive[0]))
@@ -314,7 +325,9 @@ class SampledRun(Run):
         shares[~is_hedge] /= shares[~is_hedge].sum()
         if is_hedge.any():  # it counts only as far as it does better than guessing
             chance = self.signal.chance()
-            shares[is_hedge] *= np.clip((scores[is_hedge] - chance) / max(best - chance, -chance / 3), 0, 1)
+            shares[is_hedge] *= np.clip(
+                (scores[is_hedge] - chance) / max(best - chance, -chance / 3), 0, 1
+            )
         return shares
 
     def _inclusion(self) -> Array:
@@ -395,7 +408,11 @@ class SampledRun(Run):
             return x, var + is_dead * square, support + is_dead * min(support.sum() / live, 0.5)
         vague = np.full(len(x), _native.messages.VAGUE_VARIANCE * self.signal.x_unit**2)
         mean, spread, prob, _ = prior._evaluate(None, np.zeros_like(x), vague)
-        return np.where(is_dead, mean, x), np.where(is_dead, spread, var), np.where(is_dead, prob, support)
+        return (
+            np.where(is_dead, mean, x),
+            np.where(is_dead, spread, var),
+            np.where(is_dead, prob, support),
+        )
 
 
 def _score(chain: Chain) -> float:
@@ -422,11 +439,11 @@ def design_of(problem: Problem) -> Design:
 
 
 def sampling_method(problem: Problem, options: Options, sampling: Sampling) -> Method:
-    design = cache(lambda: design_of(problem))
+    design = design_of(problem)
 
     def begin(indices: Sequence[int], starts: Sequence[Start | None]) -> list[SampledRun]:
         return [
-            SampledRun(problem, index, start, options, design(), sampling)
+            SampledRun(problem, index, start, options, design, sampling)
             for index, start in zip(indices, starts, strict=True)
         ]
 

@@ -24,7 +24,10 @@ _MEAN_ODDS, _OFFSET_ODDS = np.log(0.1), np.log(0.01)  # before the data
 _RATE_DECAY = 1.5  # k effects are about k^1.5 times less likely than one
 _HEDGED_DECAY = 0.5
 _EXTRA_VARIANCE = 4.0  # of those two columns' values, over the energy of y
-_VISIBLE, _OUTLYING = 4.0, 16.0  # the least variance of an effect, and of an outlier, over the noise's
+_VISIBLE, _OUTLYING = (
+    4.0,
+    16.0,
+)  # the least variance of an effect, and of an outlier, over the noise's
 
 
 class Allowances(NamedTuple):
@@ -143,6 +146,7 @@ class Slabs:
         prior: Any = self._signal.problem.prior
         if self._allowed.dense:
             # A spike, and a part each for the effects, for the effects on a dense x, and for that.
+            prior = GaussianMixture()
             share, common = float(rate[0]), unit**2 * dense_var
             is_dense = bool(dense_var or mean)
             found = {

@@ -143,6 +143,8 @@ class PreparedMatrix(ABC):
 
     def _mixed_rows(self, weights: Array) -> Array:
         """weights @ A, for real weights."""
+        if self._is_explicit():
+            return weights.astype(self.dtype) @ self._dense()
         return np.array([self._adjoint(row).conj() for row in weights])
 
     def _absolute_sums(self) -> Array | None:

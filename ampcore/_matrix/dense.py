@@ -138,9 +138,6 @@ class DenseMatrix(PreparedMatrix):
     def _adjoint(self, s: Array) -> Array:
         return by_planes(self._array.__rmatmul__, s.conj(), self.dtype).conj()
 
-    def _mixed_rows(self, weights: Array) -> Array:
-        return weights.astype(self.dtype) @ self._array
-
     def _absolute_sums(self) -> Array:
         lines, sums = self._lines, np.zeros(self.shape[1])
         for chunk in self._chunks():
@@ -223,7 +220,9 @@ class ScaledDenseMatrix(DenseMatrix):
         return self._array * (self._factors * factors)
 
     def _columns(self, indices: Array) -> Array:
-        return self._array[:, indices] * self._factors[indices]
+        columns = self._array[:, indices]
+        columns *= self._factors[indices]
+        return columns
 
     def _forward(self, x: Array) -> Array:
         return super()._forward(x * self._factors)
@@ -232,7 +231,7 @@ class ScaledDenseMatrix(DenseMatrix):
         return super()._adjoint(s) * self._factors
 
     def _mixed_rows(self, weights: Array) -> Array:
-        return super()._mixed_rows(weights) * self._factors
+        return (weights.astype(self.dtype) @ self._array) * self._factors
 
 
 class DenseProducts:

@@ -83,9 +83,13 @@ class OperatorMatrix(ImplicitMatrix):
         return product.reshape(size)
 
     def _forward(self, x: Array) -> Array:
+        if written := self._cache.get("written"):
+            return written._forward(x)
         return by_planes(lambda part: self._apply("matvec", part), x, self.dtype)
 
     def _adjoint(self, s: Array) -> Array:
+        if written := self._cache.get("written"):
+            return written._adjoint(s)
         return by_planes(lambda part: self._apply("rmatvec", part), s, self.dtype)
 
     def _squares(self, var: Array, is_adjoint: bool) -> Array:

@@ -14,7 +14,7 @@ from .._solvers.problem import Problem
 from .._solvers.run import Estimate
 from .._validation import Seed, as_measurements, as_seed, check_integer
 from ..channels import AWGN
-from ..priors import GaussianMixture
+from ..priors import BernoulliGaussian, GaussianMixture
 from .steering import Course, Request
 
 _ADVICE = "Read fit.var with caution. More measurements, or a prior or channel that fits, may help."
@@ -141,7 +141,9 @@ def gibbs(
     matrix, options = as_matrix(A), Options(max_iter, tol, start, callback, workers, progress)
     if not matrix._has_entries():
         raise TypeError("gibbs needs the entries of A in memory; use recover, gamp or vamp")
-    return conclude(*solve(matrix, y, prior, channel, options, rng, least), "gibbs", _ADVICE)
+    return conclude(
+        *solve(matrix, y, prior, channel, options, rng, least_sweeps=least), "gibbs", _ADVICE
+    )
 
 
 def solve(
@@ -151,18 +153,21 @@ def solve(
     channel: Channel | None,
     options: Options,
     rng: Seed,
-    least_sweeps: int | None = None,
-    has_intercept: bool = False,
-    is_hedged: bool = False,
+    **wishes: Any,
 ) -> tuple[Problem, list[Estimate]]:
-    """What `recover` does, short of making a `Fit` and warning of failures."""
+    """What `recover` does, short of making a `Fit` and warning of failures.
+
+    `wishes` are fields of `Request`.
+    """
     matrix = as_matrix(A)
     y = as_measurements(y, matrix.shape[0], convert=False)
     given = prior is not None, channel is not None
-    request = Request(as_seed(rng), *given, y.dtype.kind == "b", has_intercept, least_sweeps, is_hedged)
-    if prior is None:
+    request = Request(as_seed(rng), *given, y.dtype.kind == "b", **wishes)
+    if prior is None and request.is_standardised:
+        prior = BernoulliGaussian()  # few features matter, which is too few to learn a mixture from
+    elif prior is None:
         prior = GaussianMixture()._with({"scales": evening_factors(matrix)})
     problem = Problem(matrix, y, prior, AWGN() if channel is None else channel)
     options.check(problem.x_shape, problem.is_complex)
-    name = "recover" if least_sweeps is None else "gibbs"
+    name = "recover" if request.least_sweeps is None else "gibbs"
     return problem, Course(problem, options, request).solve(name)

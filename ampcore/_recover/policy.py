@@ -20,6 +20,7 @@ SAMPLER_LIMIT = 5e7  # entries of A, beyond which only a failure is worth the sa
 FEW = 16  # non-zeros
 
 SHARP = 3e-3  # an answer's summed variance, over its squared norm
+EXACT = 1e-12
 CONFIDENT = 0.1  # the same, for one that has found most of x
 DECISIVE = 25.0  # nats of evidence, with which the prior's parameters are known well enough
 UNDAMPED = 0.8  # GAMP that keeps to such steps is on a matrix where nothing does better
@@ -38,6 +39,7 @@ class Facts(NamedTuple):
     has_twins: bool = False  # most columns are much like another
     is_patchy: bool = False  # most of a column lies in a small share of the rows
     has_labels: bool = False  # y holds only signs
+    learns: bool = True  # some parameter of the models is not given
     can_decompose: bool = True  # what `vamp` needs fits in memory
     can_factorise: bool = True  # and what `ep` needs
     can_sample: bool = True  # the prior is a spike and slabs, and the entries are at hand
@@ -65,6 +67,8 @@ class Diagnosis(NamedTuple):
     twins: float = 0.0  # the share of the columns that it uses which are much like another
     is_sparse: bool = True
     inflation: float = 1.0  # the variance that the audit found, over that which it claims
+    sure: int = 0  # entries that it takes to be in the support
+    doubtful: float = 0.0  # how many more it expects there to be
     cost: float = 0.0  # of predicting each measurement from the others
 
 
@@ -87,6 +91,15 @@ def _needs_no_search(facts: Facts) -> bool:
     is_few = facts.can_sample and facts.size <= SMALL and facts.resolvable <= FEW
     # On a tiny matrix of unrelated columns, EP is the quick way.
     return is_few and (facts.has_twins or not _is_tiny(facts))
+
+
+def _rests_on_its_prior(facts: Facts, answer: Diagnosis) -> bool:
+    """With few effects found, how many faint ones there are is mostly a learned guess."""
+    is_affordable = facts.can_sample and facts.size > SMALL and facts.entries <= SAMPLER_LIMIT
+    is_few = answer.sure <= FEW and answer.doubtful > max(answer.sure / 2, 1)
+    # The sampler's stand-ins for labels serve a column of a few entries less well than GAMP does.
+    is_affordable &= not (facts.has_labels and facts.is_sparse)
+    return is_affordable and is_few and answer.evidence > DECISIVE and _is_trusted(facts, answer)
 
 
 def _is_worth_ep(facts: Facts, done: Sequence[Diagnosis]) -> bool:
@@ -112,6 +125,11 @@ STAGES = (
         lambda facts: 80 + facts.short_side // 6,
     ),
     Stage(
+        "second look",
+        lambda facts, done: bool(done) and _rests_on_its_prior(facts, done[-1]),
+        lambda _: float("inf"),
+    ),
+    Stage(
         "vamp",
         lambda facts, _: (
             facts.can_decompose
@@ -124,7 +142,7 @@ STAGES = (
     Stage("tiny vamp", lambda facts, _: _is_tiny(facts) and not facts.can_sample, lambda _: 200),
     Stage("gibbs", lambda facts, _: facts.can_sample, lambda _: float("inf")),
 )
-SAMPLERS = ("first look", "gibbs")
+SAMPLERS = ("first look", "second look", "gibbs")
 
 
 class Action(enum.Enum):
@@ -159,6 +177,10 @@ def decide(facts: Facts, done: Sequence[Diagnosis]) -> Decision:
     last = done[-1]
     if last.stage in SAMPLERS and _is_trusted(facts, last):
         return Decision(Action.ANSWER, last.stage)
+    if last.stage == "second look":  # it gave up, so the answer before it is judged as it is
+        last = done[-2]
+    elif last.stage == "gamp" and _rests_on_its_prior(facts, last):
+        return Decision(Action.SWITCH, "second look")
     if _is_trusted(facts, last) and _stands(facts, last):
         return (
             Decision(Action.SWITCH, "gibbs")
@@ -189,13 +211,16 @@ def _is_trusted(facts: Facts, answer: Diagnosis) -> bool:
 
 def _stands(facts: Facts, answer: Diagnosis) -> bool:
     """Whether an answer from message passing that passed its audit needs no second opinion."""
-    is_known = answer.evidence > DECISIVE
+    is_related = answer.twins > 0 or answer.inflation > PLAIN
+    is_exact = answer.uncertainty <= EXACT
+    is_known = answer.evidence > DECISIVE / (1 + is_exact) or not facts.learns
     if answer.uncertainty <= SHARP and (is_known or not facts.can_sample):
         # With little noise, related columns can hide a support that no single swap leads to. And a
         # learned prior without a spike can seem to pin down what A does not measure.
-        is_related = answer.twins > 0 or answer.inflation > PLAIN or facts.is_patchy
-        is_suspect = is_related or not answer.is_sparse
+        is_suspect = (is_related and not is_exact) or facts.is_patchy or not answer.is_sparse
         return not (is_suspect and facts.can_sample and facts.size <= SMALL)
+    if answer.stage == "ep" and not (facts.learns or is_related or facts.is_patchy):
+        return True
     if facts.entries > SAMPLER_LIMIT or not facts.can_sample:
         is_known = True
     elif facts.size <= SMALL / 2 or answer.twins > 0.25:

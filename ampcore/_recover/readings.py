@@ -29,7 +29,7 @@ _OWN_ROWS = 3.0
 class Reading(NamedTuple):
     """One way to take a signal's measurements."""
 
-    channel: Channel
+    channel: Channel | None  # None is the caller's
     rows: bytes | None = None  # the indices of those that count, if not all do
     has_offset: bool = False
 
@@ -103,7 +103,7 @@ def may_have_offset(matrix: PreparedMatrix) -> bool:
         moments, m = matrix._moments, matrix.shape[0]
         sums = np.append(moments.column_sums, moments.row_sums.sum())
         energy = np.append(moments.column_energy, squared_norm(moments.row_sums))
-        return not np.any(np.abs(sums) ** 2 > (1 - _ROUNDING) * m * energy)
+        return energy.any() and not np.any(np.abs(sums) ** 2 > (1 - _ROUNDING) * m * energy)
 
     return matrix._derived("may have offset", test)
 

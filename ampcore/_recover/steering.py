@@ -36,6 +36,7 @@ from .readings import Reading
 
 _NEARLY = 0.5  # a change, over the uncertainty of x
 _PATCHY = 0.4  # of the rows; a Gaussian column fills 2 / pi of them
+_SURE = 0.99
 _EXACT = 1e-10  # of the power of y; what is left below this has the shape of rounding errors
 
 
@@ -48,6 +49,7 @@ class Request(NamedTuple):
     is_boolean: bool = False  # y was
     has_intercept: bool = False  # y has an offset for sure
     least_sweeps: int | None = None  # the answer must be the sampler's
+    is_standardised: bool = False  # the columns are features, in the units that they should keep
     is_hedged: bool = False  # see `Allowances`
 
 
@@ -94,6 +96,7 @@ class Course:
             has_twins=may_sample and share_with_twins(matrix) > 0.5,
             is_patchy=may_sample and size <= policy.SMALL and spread(matrix) < _PATCHY,
             has_labels=problem.sees_only_signs,
+            learns=bool(problem.prior._unknown or problem.channel._unknown),
             can_decompose=fits(matrix._vamp_bytes()),
             can_factorise=fits(matrix._ep_bytes()),
             can_sample=may_sample,
@@ -106,16 +109,17 @@ class Course:
             matrix = self.problem.matrix if rows is None else with_rows(self.problem.matrix, rows)
             if reading.has_offset:
                 matrix = with_constant_column(matrix, _typical_entry(self.problem.matrix))
-            self._problems.setdefault(reading, self.problem.read_as(reading.channel, matrix, rows))
+            self._problems.setdefault(
+                reading, self.problem.read_as(reading.channel or self.problem.channel, matrix, rows)
+            )
         return self._problems[reading]
 
     def _method(self, step: Step) -> Method:
         problem, options = self.problem_for(step.reading), self.options
         if step.allowed is not None:
-            least, is_first = self.request.least_sweeps or 0, step.stage == "first look"
-            return sampling_method(
-                problem, options, Sampling(self.request.seed, least, step.allowed, is_first)
-            )
+            seed, least = self.request.seed, self.request.least_sweeps or 0
+            limits = step.stage != "gibbs", step.stage == "first look"
+            return sampling_method(problem, options, Sampling(seed, least, step.allowed, *limits))
         if step.stage == "gamp":
             centring = untangle(centre(problem.matrix, True, True))
             plan = self._plan if problem.matrix is self.problem.matrix else Plan()
@@ -153,7 +157,13 @@ class Guide:
         kinds = BernoulliGaussian, Gaussian, GaussianMixture, Laplace
         self._can_extend = isinstance(problem.prior, kinds) and not problem.prior._varies()
         has_offset = request.has_intercept and self._can_extend
-        self._begin(Reading(channel, None if rows is None else rows.tobytes(), has_offset))
+        self._begin(
+            Reading(
+                None if channel is problem.channel else channel,
+                None if rows is None else rows.tobytes(),
+                has_offset,
+            )
+        )
         self._readings: dict[Run, Reading] = {}
 
     def _begin(self, reading: Reading) -> None:
@@ -183,7 +193,12 @@ class Guide:
         return Step(
             stage,
             reading,
-            Allowances(not self._request.has_prior, offset * (not is_centred), int(is_centred), self._request.is_hedged),
+            Allowances(
+                not self._request.has_prior,
+                offset * (not is_centred),
+                int(is_centred),
+                self._request.is_hedged,
+            ),
         )
 
     def __call__(self, each: Relay) -> Handover | None:
@@ -231,6 +246,7 @@ class Guide:
         if not run.signal.y.any():  # nothing is more certain
             return Diagnosis(stage, is_settled)
         sums, audit = run.summary(), run.audit()
+        support = audit.answer.support_prob
         return Diagnosis(
             stage,
             is_settled,
@@ -242,6 +258,8 @@ class Guide:
             audit.twins,
             sums.non_zeros < 0.9 * run.signal.problem.matrix.shape[1],
             audit.inflation,
+            int(np.sum(support > _SURE)),
+            float(support[support <= _SURE].sum()) * run.signal.prior.learns,
             run.prediction_cost(),
         )
 
@@ -262,7 +280,7 @@ class Guide:
             if is_open and readings.shows_offset(score, slope):
                 return reading._replace(has_offset=True)
             errors, noise = score / np.sqrt(np.abs(slope) + 1e-300), 1 / np.abs(slope).mean()
-        is_open = type(reading.channel) is AWGN and noise > _EXACT
+        is_open = type(run.signal.problem.channel) is AWGN and noise > _EXACT
         if is_open and readings.shows_outliers(errors) and readings.may_have_outliers(matrix):
             return reading._replace(channel=Outliers())
         return None
@@ -279,7 +297,7 @@ class Guide:
         # An answer that failed its audit still knows where to look.
         run = self._runs[min(reversed(earlier), key=lambda each: each.uncertainty).stage]
         assert isinstance(run, AuditedRun)
-        guess = self._without_offset(run, run.unaudited())
+        guess = self._without_offset(run, run.audit().answer)
         return Handover(self._step, Start(guess.x, guess.var, offset=guess.offset))
 
     def _without_offset(self, run: Run, estimate: Estimate) -> Estimate:

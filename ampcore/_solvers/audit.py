@@ -9,6 +9,7 @@ Each needs only a few products with A and a few vectors, so it runs whatever the
 
 from __future__ import annotations
 
+import enum
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property
@@ -29,13 +30,18 @@ _UNDERSTATED = 4.0  # times the variance that is claimed
 _EVIDENT = 5.0  # nats over "it is all noise"; learning a few parameters gains this much by chance
 _COUPLED = 0.1  # an entry whose variance is under this share of its cavity's is held by its prior
 _CONTESTED = 0.1  # the share of the confident entries that may belong to a rival
-_RIVALLING, _MOST_RIVALS = 0.5, 128  # the least squared cosine of the pairs that are looked at
-_FAR_BEHIND = 30.0  # nats
+_RIVALLING = 0.5  # the least squared cosine of the pairs that are looked at
+_FAR_BEHIND, _ENTANGLED = 30.0, 100.0  # nats that a swap costs
 _PROBES = 4  # of the variances of an answer that has failed
 _STEPS = 40  # of conjugate gradients
 _CLEAREST = 100.0  # the signal-to-noise ratio that an answer is granted once it has failed
 
 Product = Callable[[Array], Array]
+
+
+class _Fault(enum.Enum):
+    LOCAL = "some entries are less certain than it says"
+    GLOBAL = "it may be wrong throughout"
 
 
 class Cavities(NamedTuple):
@@ -73,8 +79,10 @@ class AuditedRun(Run):
             self.status = Status.UNRELIABLE
 
     def estimate(self) -> Estimate:
-        estimate = self.unaudited()
-        if self._audit is None or self._audit.passed:
+        if self._audit is None:
+            return self.unaudited()
+        estimate = self._audit.answer._replace(status=self.status)
+        if self._audit.passed:
             return estimate
         with np.errstate(all="ignore"):
             var, support_prob = self._audit.widened()
@@ -95,9 +103,12 @@ class Audit:
         self._signal = signal = run.signal
         self._matrix, self._half = signal.problem.matrix, signal.planes / 2
         self._unit = signal.z_unit / signal.x_unit
-        self._x, self._var, self._support = run._posterior()
+        self.answer = run.unaudited()
+        self._x, (self._var, self._support) = self.answer.x / signal.x_unit, run._posterior()[1:]
         self._cavities, self._tol = run.cavities(), run.options.tol or 0.0
         self._energy = self._matrix._moments.column_energy / self._unit**2
+        size = self._matrix._work()
+        self._room = max(size // 32, 1 << (19 if size > 1 << 21 else 17))  # entries of A to copy
         m, n, runner = *self._matrix.shape, _native.messages.Runner
         self._channel = runner(signal.channel, m, signal.planes, False, signal.y_planes, 1)
         self._prior = runner(signal.prior, n, signal.planes, False, None, 1)
@@ -107,46 +118,46 @@ class Audit:
         self._precision = np.maximum(self.slope, 0) / kept
         self.spare_rows = float(kept.mean())  # the share of their freedom that the fit leaves
         self.inflation = 0.0  # the variance that was found, over that which is claimed
+        self._is_entangled, self._swaps = False, (np.zeros(n), self._support)
         self.twins = 0.0  # the share of the columns that it uses which are much like another
-
-    @cached_property
-    def _remedy(self) -> Callable[[], tuple[Array, Array]] | None:
-        with np.errstate(all="ignore"):
-            return self._find_fault()
 
     @property
     def passed(self) -> bool:
-        return self._remedy is None
+        return self._fault is None
 
     def widened(self) -> tuple[Array, Array]:
         """The variances and the support probabilities of an answer that has failed."""
-        assert self._remedy is not None
-        var, support = self._remedy()
-        return np.fmax(self._var, var), support
+        lost, support = self._swaps
+        if self._fault is _Fault.LOCAL:
+            return np.fmax(self._var, self._joint_variances() + lost), support
+        # Whatever is wrong may be anywhere, so no entry is known to be in the support.
+        support = np.minimum(support, 0.5) if support.min() < 0.5 else support
+        return np.fmax(self._var, self._without_sparsity + lost), support
 
-    def _find_fault(self) -> Callable[[], tuple[Array, Array]] | None:
+    @cached_property
+    def _fault(self) -> _Fault | None:
         problem, claimed = self._signal.problem, self._var.sum()
         if not (self._x.any() or self._signal.y.any()) or not problem.energy:
             return None
-        if not self._fits_the_data():
-            return lambda: self._without_sparsity
-        (m, n), learns = self._matrix.shape, self._signal.prior.learns
-        may_overfit = learns and (self._signal.channel.learns or m < n)
-        is_idle = may_overfit and not self.evidence > _EVIDENT
-        if is_idle and not self._without_sparsity[0].sum() <= _UNDERSTATED * claimed:
-            return lambda: self._without_sparsity
-        # Errors that are only rounding, or within the caller's tolerance, mislead no one.
-        claimed += self._resolution**2 * squared_norm(self._x)
-        lost, support = self._with_rivals()
-        self.inflation = max(lost.sum(), self._joint_variance()) / (claimed or 1e-300)
+        with np.errstate(all="ignore"):
+            if not self._fits_the_data():
+                return _Fault.GLOBAL
+            (m, n), learns = self._matrix.shape, self._signal.prior.learns
+            may_overfit = learns and (self._signal.channel.learns or m < n)
+            is_idle = may_overfit and not self.evidence > _EVIDENT
+            if is_idle and not self._without_sparsity.sum() <= _UNDERSTATED * claimed:
+                return _Fault.GLOBAL
+            # Errors that are only rounding, or within the caller's tolerance, mislead no one.
+            claimed += self._resolution**2 * squared_norm(self._x)
+            lost, support = self._swaps = self._with_rivals()
+            self.inflation = max(lost.sum(), self._joint_variance()) / (claimed or 1e-300)
         is_sure = self._support > 0.9
         contested = (self._support - support)[is_sure].sum()
         is_contested = contested > _CONTESTED * is_sure.sum()
-        if is_contested and contested > 2:  # then it is not only single swaps that were missed
-            return lambda: (self._without_sparsity[0] + lost, support)
-        if is_contested or self.inflation > _UNDERSTATED:
-            return lambda: (self._joint_variances + lost, support)
-        return None
+        # Among many twins, several swaps at once may cost far less than any one of them.
+        if self._is_entangled or (is_contested and contested > 2):
+            return _Fault.GLOBAL
+        return _Fault.LOCAL if is_contested or self.inflation > _UNDERSTATED else None
 
     @property
     def _resolution(self) -> float:
@@ -182,14 +193,13 @@ class Audit:
         return float(fit - divergence[self._energy > 0].sum() - signal.chance())
 
     @cached_property
-    def _without_sparsity(self) -> tuple[Array, Array]:
+    def _without_sparsity(self) -> Array:
         """The answer's expected squared error if x is Gaussian, and as large as y allows."""
         signal, (m, n) = self._signal, self._matrix.shape
-        support = np.minimum(self._support, 0.5) if self._support.min() < 0.5 else self._support
         is_live = self._energy > 0
         power = is_live * signal.x_power / np.where(is_live, self._energy, 1)
         if not signal.problem.channel._measures_values:
-            return power + np.minimum(np.abs(self._x) ** 2, 1e100), support
+            return power + np.minimum(np.abs(self._x) ** 2, 1e100)
         # A dense x could hide this share of what the answer leaves unexplained.
         unexplained = min(squared_norm(signal.y - self._forward(self._x)) / m, 1.0)
         noise = max(unexplained * max(1 - (2 * n) ** 0.5 / m, 0.5), 1 / _CLEAREST)
@@ -208,7 +218,7 @@ class Audit:
             error = x - mean_given(self._forward(x) + noise**0.5 * w)
             shares.append(real_inner(error, self._energy * error) / (power * self._energy).sum())
         bias = np.minimum(np.abs(self._x - mean_given(signal.y)) ** 2, 1e100)
-        return power * np.mean(shares) + bias, support
+        return power * np.mean(shares) + bias
 
     # 3. Could a column off the support take the place of one on it?
 
@@ -223,8 +233,14 @@ class Audit:
         # In nats, what a swap loses of the fit is strength * (1 - cosine^2).
         strength = self._half * np.abs(x[sure]) ** 2 / r_var[sure]
         costs = strength * (1 - 1e-5 - likeness)
+        entangled = np.sum((likeness > ALIKE) & (costs < _ENTANGLED))
+        self._is_entangled = bool(entangled >= max(8, len(sure) / 4))
         # A column of an operator costs a product.
-        least, most = (_RIVALLING, _MOST_RIVALS) if self._matrix._has_entries() else (ALIKE, 16)
+        least, most = (
+            (_RIVALLING, max(self._room // (8 * len(self.score)), 16))
+            if self._matrix._has_entries()
+            else (ALIKE, 16)
+        )
         close = np.flatnonzero((likeness > least) & (costs < _FAR_BEHIND) & (support[rivals] < 0.5))
         close = close[np.argsort(costs[close], kind="stable")[:most]]
         if not close.size:
@@ -255,66 +271,71 @@ class Audit:
 
     # 4. Do the variances allow for the columns that are used being nearly dependent?
 
-    @cached_property
-    def _gaussian(self) -> tuple[Array, Array, Array, Product, Product]:
-        """The Gaussian posterior with the answer's own stand-ins for the prior and the channel.
-
-        For u = x / sqrt(var) on the entries `used`, its precision is diag(held) + B^H B. Returns
-        `used`, sqrt(var), `held`, and the products with B and B^H.
-        """
-        var, n = self._var, len(self._var)
-        share = var / self._cavities.x_var
-        used = np.flatnonzero(share > _COUPLED)
-        held = np.maximum(1 - share, var / (np.abs(self._x) ** 2 + var + 1e-300))[used]
-        deviation, weights = var[used] ** 0.5, self._precision**0.5
-        if 4 * len(used) <= n and self._matrix._density() == 1 and self._matrix._is_explicit():
-            B = self._matrix._columns(used)
-            weights = weights / self._unit
-            return (
-                used,
-                deviation,
-                held,
-                lambda u: weights * (B @ (deviation * u)),
-                lambda s: deviation * ((weights * s).conj() @ B).conj(),
-            )
-
-        def forward(u: Array) -> Array:
-            x = np.zeros(n, u.dtype)
-            x[used] = deviation * u
-            return weights * self._forward(x)
-
-        return (
-            used,
-            deviation,
-            held,
-            forward,
-            lambda s: deviation * self._adjoint(weights * s)[used],
-        )
-
-    def _solve(self, vector: Array, tolerance: float, steps: int) -> Array:
-        held, forward, adjoint = self._gaussian[2:]
-        return conjugate_gradients(
-            lambda u: held * u + adjoint(forward(u)), vector, tolerance, steps
-        )
-
     def _joint_variance(self) -> float:
-        """A lower bound on its summed variance, from one random direction."""
-        used, deviation = self._gaussian[:2]
-        if not len(used):
-            return 0.0
-        probe = deviation * np.random.default_rng(0).standard_normal(len(used))
+        """A lower bound on the summed variance of the Gaussian posterior, from one direction."""
+        gaussian = self._gaussian()
+        deviation = gaussian.deviation
+        probe = deviation * np.random.default_rng(0).standard_normal(len(deviation))
         probe = probe.astype(self._x.dtype) / (squared_norm(probe) ** 0.5 or 1)
-        return real_inner(probe, self._solve(probe, 0.03, _STEPS)) * squared_norm(deviation)
+        if self._signal.problem.sees_only_signs:  # `var` is for x at the length that was chosen
+            length = self._x[gaussian.used] / (deviation + 1e-300)
+            probe -= length * real_inner(length, probe) / (squared_norm(length) or 1)
+        return real_inner(probe, gaussian.solve(probe, 0.03, _STEPS)) * squared_norm(deviation)
 
-    @cached_property
     def _joint_variances(self) -> Array:
         """Its variances, from a few draws (Papandreou and Yuille's perturbed solves)."""
-        used, deviation, held, _, adjoint = self._gaussian
-        rng, var = np.random.default_rng(0), np.zeros(len(self._var))
-        for _ in range(2 * _PROBES if len(used) else 0):
+        gaussian, rng, var = self._gaussian(), np.random.default_rng(0), np.zeros(len(self._var))
+        for _ in range(2 * _PROBES):
             a, b = (
-                standard_normal((k,), rng, self._half == 1) for k in (len(used), len(self.score))
+                standard_normal(each.shape, rng, self._half == 1)
+                for each in (gaussian.used, self.score)
             )
-            draw = deviation * self._solve(held**0.5 * a + adjoint(b), 1e-10, 2 * _STEPS)
-            var[used] += np.abs(draw) ** 2 / (2 * _PROBES)
+            draw = gaussian.solve(gaussian.held**0.5 * a + gaussian.adjoint(b), 1e-10, 2 * _STEPS)
+            var[gaussian.used] += np.abs(gaussian.deviation * draw) ** 2 / (2 * _PROBES)
         return var
+
+    def _gaussian(self) -> _Gaussian:
+        var, n = self._var, len(self._var)
+        share = var / self._cavities.x_var
+        used, most = np.flatnonzero(share > _COUPLED), self._room // len(self.score)
+        # A copy of those columns makes the products much quicker.
+        is_copied = self._matrix._density() == 1 and self._matrix._is_explicit()
+        is_copied &= np.count_nonzero(share > 0.5) <= most
+        if is_copied:
+            used = np.sort(used[np.argsort(-share[used], kind="stable")[:most]])
+            columns = self._matrix._columns(used)
+        held = np.maximum(1 - share, var / (np.abs(self._x) ** 2 + var + 1e-300))[used]
+        deviation, weights = var[used] ** 0.5, self._precision**0.5 / self._unit
+
+        def forward(u: Array) -> Array:
+            if is_copied:
+                return weights * (columns @ (deviation * u))
+            x = np.zeros(n, u.dtype)
+            x[used] = deviation * u
+            return weights * self._matrix._forward(x)
+
+        def adjoint(s: Array) -> Array:
+            if is_copied:
+                return deviation * ((weights * s).conj() @ columns).conj()
+            return deviation * self._matrix._adjoint(weights * s)[used]
+
+        return _Gaussian(used, deviation, held, forward, adjoint)
+
+
+class _Gaussian(NamedTuple):
+    """The posterior with an answer's own Gaussian stand-ins for the prior and the channel.
+
+    For u = x / deviation on the entries `used`, its precision is diag(held) + B^H B.
+    """
+
+    used: Array
+    deviation: Array
+    held: Array
+    forward: Product  # with B
+    adjoint: Product
+
+    def solve(self, vector: Array, tolerance: float, steps: int) -> Array:
+        def times(u: Array) -> Array:
+            return self.held * u + self.adjoint(self.forward(u))
+
+        return conjugate_gradients(times, vector, tolerance, steps)

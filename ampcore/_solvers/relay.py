@@ -19,7 +19,9 @@ class Handover(NamedTuple):
 
 
 class Relay(Run):
-    def __init__(self, index: int, start: Start | None, route: Route, stepper: Stepper[Any], run: Run) -> None:
+    def __init__(
+        self, index: int, start: Start | None, route: Route, stepper: Stepper[Any], run: Run
+    ) -> None:
         super().__init__(run.signal, run.options)
         self.index, self.start, self.stepper, self.run = index, start, stepper, run
         self.route = route

@@ -43,7 +43,10 @@ class BayesianEstimator(LinearEstimator):
         seed = self.random_state
         if isinstance(seed, np.random.RandomState):
             seed = int(seed.randint(1 << 31))
-        found = solve(columns, y, prior, channel, self._options(), seed, None, has_intercept, self._is_hedged)
+        wishes = {"has_intercept": has_intercept, "is_hedged": self._is_hedged}
+        found = solve(
+            columns, y, prior, channel, self._options(), seed, is_standardised=True, **wishes
+        )
         fit = result_of(*found, "recover")
         if not fit.converged:
             message = (

@@ -99,7 +99,9 @@ class AMPClassifier(ClassifierMixin, BayesianEstimator):  # type: ignore[misc]
         self._keep_lines(lines)
         return self
 
-    def _model_of(self, fit: Fit, design: Any, signs: Array) -> tuple[Array, float, Covariance | Draws]:
+    def _model_of(
+        self, fit: Fit, design: Any, signs: Array
+    ) -> tuple[Array, float, Covariance | Draws]:
         """The weights, the noise and the weights' covariance."""
         weights, channel = self._weights(fit), fit.channel
         assert isinstance(channel, Probit)

@@ -1,5 +1,5 @@
 cdef enum:
-    CACHED_ENTRIES = 1 << 24  # of the Gram matrix
+    CACHED_ENTRIES = 1 << 24  # of the Gram matrix, at most; and at most four for each of B's
     CUTS = 2  # ways to cut the columns into windows, which overlap by half
     WORK_BETWEEN_SIGNALS = 1 << 26  # multiplications between checks for Ctrl-C
 
@@ -49,7 +49,8 @@ cdef class Columns(Owner):
         self.energy = <double*> self.hold(np.append(energy, np.ones(self.size - self.own)), float)
         self.diagonal, self.slots = self.doubles(self.size), self.integers(CUTS * self.size)
         self.vector = <scalar*> self.hold(np.zeros(self.rows, SCALAR), SCALAR)
-        self.most_cached = max(min((self.size + LANES) * self.size, CACHED_ENTRIES), self.size)
+        self.most_cached = self.size + min(
+            (self.size + LANES) * self.size, max(4 * matrix.size, 64 * self.size), CACHED_ENTRIES)
         self.cache = self.scalars(self.most_cached)
         self.set_ratio(0.0)
 

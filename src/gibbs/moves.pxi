@@ -6,6 +6,7 @@
 
 cdef double LEAST_RIDGE = 1e-13  # of a column's energy; R's pivots are rounding error below it
 cdef double SHARP = 1e3  # a slab's variance over the noise's, above which single moves get stuck
+cdef double CERTAIN = 500.0  # log-odds that stand for a probability of one
 cdef double ALIKE = 0.5  # the squared cosine between a column and its nearest
 
 cdef enum:
@@ -435,7 +436,7 @@ cdef class Window(Owner):
         for i in range(k):
             place = self.support.members[i]
             at = self.part[place] * self.stride + place
-            score += min(self.odds[at], 50.0) + HALF * (
+            score += self.odds[at] * (self.odds[at] < CERTAIN) + HALF * (
                 log(self.ridge[at] / abs2(self.support.factor[i * self.support.capacity + i]))
                 - self.ridge[at] * abs2(self.x[place] - self.mean[at]) / self.noise)
             if self.model.has_positive:

@@ -3,6 +3,7 @@
 # A variance's density, in its logarithm, rises as its root up to the size that y suggests, and then
 # falls as this power.
 cdef double TAIL = 1.5
+cdef double NOISELESS = 1e-4  # below this the noise's is flat, which gives exact data their chance
 cdef double LEAST_LOAD = 1e-3, MOST_LOAD = 1e12  # the range of ratio * the largest gain
 
 
@@ -175,7 +176,7 @@ cdef class Model(Owner):
         if not state.least_noise <= noise <= state.most_noise:
             return NEVER
         if state.least_noise < state.most_noise:
-            result += scale_density(noise / state.power)
+            result += scale_density(max(noise / state.power, NOISELESS))
         if fit.ratio:  # it is as likely to be there as not
             result += scale_density(fit.ratio * noise * self.total_gain / energy)
         for kind in range(self.n_classes):
