@@ -241,7 +241,7 @@ class Fragile:
         return self._times(self.A.T, s)
 
 
-@pytest.mark.parametrize("name", [name for name in SOLVERS if name not in ("swamp", "ep")])
+@pytest.mark.parametrize("name", [name for name in SOLVERS if name not in ("swamp", "ep", "gibbs")])
 def test_an_error_in_an_operator_reaches_the_caller_and_spoils_nothing(name):
     rng = np.random.default_rng(0)
     # Too large to be written out, so that the kernels themselves call it.

@@ -147,9 +147,10 @@ class PreparedMatrix(ABC):
             return weights.astype(self.dtype) @ self._dense()
         return np.array([self._adjoint(row).conj() for row in weights])
 
-    def _absolute_sums(self) -> Array | None:
-        """The sum of each column's moduli, if that can be known."""
-        return np.abs(self._dense()).sum(axis=0, dtype=float) if self._is_explicit() else None
+    def _distances(self, centres: Array) -> Array:
+        """For each column, the summed moduli of its entries less its centre. Not for an operator
+        that is too large to write out."""
+        return np.abs(self._dense() - centres).sum(axis=0)
 
     def _with_column_factors(self, factors: Array) -> PreparedMatrix:
         """This matrix with each column times a positive number."""

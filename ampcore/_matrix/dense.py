@@ -138,12 +138,12 @@ class DenseMatrix(PreparedMatrix):
     def _adjoint(self, s: Array) -> Array:
         return by_planes(self._array.__rmatmul__, s.conj(), self.dtype).conj()
 
-    def _absolute_sums(self) -> Array:
+    def _distances(self, centres: Array) -> Array:
         lines, sums = self._lines, np.zeros(self.shape[1])
         for chunk in self._chunks():
             some = slice(chunk.start, chunk.stop)
-            target = sums[some] if self._by_columns else sums
-            _native.messages.add_moduli(lines[some], target, self._by_columns)
+            own = some if self._by_columns else slice(None)
+            _native.messages.add_distances(lines[some], centres[own], sums[own], self._by_columns)
         return sums
 
     def _with_column_factors(self, factors: Array) -> PreparedMatrix:

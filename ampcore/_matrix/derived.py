@@ -20,20 +20,23 @@ def evening_factors(matrix: PreparedMatrix) -> Array | None:
     """What gives every column the same unit, and the units the same geometric mean as before.
     None if the entries are not known, as in a large operator.
 
-    A column's unit is the size of the entries that make it up, sum(|a|^2) / sum(|a|). Its norm
-    would do too, but would make a 1 in a rare 0/1 feature count for more than in a common one.
-    Centred columns have no such entries to tell from the rest, and there the norm serves, as is
-    the custom in statistics.
+    A column's unit is the size of the steps that make it up: with c the column less its mean,
+    sum(|c|^2) / sum(|c|). That is the same for every 0/1 column, where a norm would make a 1 count
+    for more in a rare feature than in a common one. If the user has centred all the columns, the
+    norm serves after all, as is the custom in statistics.
     """
 
     def derive() -> Array | None:
-        energy = matrix._moments.column_energy
-        is_known = matrix._has_entries() or not matrix._is_local
-        sums = energy**0.5 if is_known and has_centred_columns(matrix) else matrix._absolute_sums()
-        if sums is None or not (live := energy > 0).any():
+        moments, m = matrix._moments, matrix.shape[0]
+        energy, means = moments.column_energy, moments.column_sums / m
+        if not ((matrix._has_entries() or not matrix._is_local) and energy.any()):
             return None
-        logs, factors = np.log(energy[live] / sums[live]), np.ones(len(energy))
-        factors[live] = np.exp(logs.mean() - logs)
+        units, centred = energy**0.5, energy - m * np.abs(means) ** 2
+        if not has_centred_columns(matrix):
+            units, varies = np.abs(means) / 2, centred > 1e-10 * energy  # as for a 0/1 column
+            units[varies] = centred[varies] / matrix._distances(means)[varies]
+        logs, factors = np.log(units[energy > 0]), np.ones(len(energy))
+        factors[energy > 0] = np.exp(logs.mean() - logs)
         return factors
 
     return matrix._derived("evening factors", derive)

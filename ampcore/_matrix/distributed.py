@@ -85,8 +85,11 @@ class DaskMatrix(ImplicitMatrix):
     def _columns(self, indices: Array) -> Array:
         return np.vstack(self._map(lambda block, j: block[:, j], lambda _: indices))
 
-    def _absolute_sums(self) -> Array:
-        return np.sum(self._map(lambda block, _: DenseMatrix(block)._absolute_sums(), bool), 0)
+    def _distances(self, centres: Array) -> Array:
+        parts = self._map(
+            lambda block, c: DenseMatrix(block)._distances(c.copy()), lambda _: centres
+        )
+        return np.sum(parts, 0)
 
     def _with_column_factors(self, factors: Array) -> PreparedMatrix:
         self._blocks()  # so that the user's array is computed only once

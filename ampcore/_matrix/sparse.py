@@ -81,8 +81,12 @@ class SparseMatrix(PreparedMatrix):
     def _mixed_rows(self, weights: Array) -> Array:
         return weights.astype(self.dtype) @ self._array
 
-    def _absolute_sums(self) -> Array:
-        return abs(self._array).T @ np.ones(self.shape[0])
+    def _distances(self, centres: Array) -> Array:
+        array, (m, n) = self._array, self.shape
+        counts = np.diff(array.indptr)
+        stored = np.abs(array.data - centres.repeat(counts))
+        stored = sparse.csr_array((stored, array.indices, array.indptr), shape=(n, m))
+        return stored @ np.ones(m) + (m - counts) * np.abs(centres)
 
     def _with_column_factors(self, factors: Array) -> PreparedMatrix:
         array = self._array

@@ -230,4 +230,5 @@ def _stands(facts: Facts, answer: Diagnosis) -> bool:
     if not facts.can_sample:
         return answer.stage == "ep" or facts.size > LARGE
     is_measured = facts.has_labels or answer.spare_rows > SPARE or facts.entries > SAMPLER_LIMIT
-    return is_known and is_measured and facts.size > LARGE
+    is_best = answer.stage == "ep" and answer.uncertainty < CONFIDENT
+    return is_known and is_measured and (facts.size > LARGE or is_best)

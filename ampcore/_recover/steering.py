@@ -185,6 +185,7 @@ class Guide:
         return Route(self._step, self, self._present)
 
     def _step_for(self, stage: str) -> Step:
+        self._is_last = policy.next_stage(self._facts, [Diagnosis(stage, False)]) is None
         if stage not in SAMPLERS:
             return Step(stage, self._reading)
         reading = self._reading._replace(has_offset=False)
@@ -212,10 +213,10 @@ class Guide:
         self._runs[stage], self._readings[run] = run, self._step.reading
         self._done.append(self._diagnose(run))
         has_time = len(each.records) < options.max_iter
-        if has_time and (reading := self._better_reading(run)):
+        action, stage = policy.decide(self._facts, self._done)
+        if has_time and (reading := self._better_reading(run, action is Action.ANSWER)):
             self._begin(reading)
             return self._hand_over(str(policy.next_stage(self._facts, [])))
-        action, stage = policy.decide(self._facts, self._done)
         if action is Action.SWITCH and has_time:
             return self._hand_over(stage)
         each.answer = self._runs[
@@ -234,10 +235,8 @@ class Guide:
 
         if run.n_own < 8:
             return False
-        stage = self._step.stage
-        is_last = policy.next_stage(self._facts, [Diagnosis(stage, False)]) is None
         progress = Progress(run.n_own, run.typical_step(), is_nearly_there)
-        return policy.has_stalled(self._facts, stage, progress, is_last)
+        return policy.has_stalled(self._facts, self._step.stage, progress, self._is_last)
 
     def _diagnose(self, run: Run) -> Diagnosis:
         stage, is_settled = self._step.stage, run.status in (Status.CONVERGED, Status.UNRELIABLE)
@@ -263,7 +262,7 @@ class Guide:
             run.prediction_cost(),
         )
 
-    def _better_reading(self, run: Run) -> Reading | None:
+    def _better_reading(self, run: Run, is_last: bool) -> Reading | None:
         """If what the answer leaves unexplained does not look like the noise that it assumed."""
         reading, matrix = self._reading, self._course.problem.matrix
         if self._request.has_channel or run.status is Status.DIVERGED or not self._y.any():
@@ -281,9 +280,11 @@ class Guide:
                 return reading._replace(has_offset=True)
             errors, noise = score / np.sqrt(np.abs(slope) + 1e-300), 1 / np.abs(slope).mean()
         is_open = type(run.signal.problem.channel) is AWGN and noise > _EXACT
-        if is_open and readings.shows_outliers(errors) and readings.may_have_outliers(matrix):
-            return reading._replace(channel=Outliers())
-        return None
+        if not (is_open and readings.shows_outliers(errors) and readings.may_have_outliers(matrix)):
+            return None
+        # Where a row sums few entries, a wrong x has heavy tails too, so let all stages try first.
+        is_telling = is_last or spread(matrix) >= _PATCHY
+        return reading._replace(channel=Outliers()) if is_telling else None
 
     def _hand_over(self, stage: str) -> Handover:
         self._step, problem = self._step_for(stage), self._course.problem

@@ -231,7 +231,7 @@ class Audit:
         sure, rivals, likeness = nearest(self._matrix, sure)
         self.twins = float(np.sum(likeness > ALIKE)) / max(len(sure), 1)
         # In nats, what a swap loses of the fit is strength * (1 - cosine^2).
-        strength = self._half * np.abs(x[sure]) ** 2 / r_var[sure]
+        strength = self._half * np.abs(x[sure]) ** 2 * self._energy[sure] * self._precision.mean()
         costs = strength * (1 - 1e-5 - likeness)
         entangled = np.sum((likeness > ALIKE) & (costs < _ENTANGLED))
         self._is_entangled = bool(entangled >= max(8, len(sure) / 4))

@@ -56,15 +56,17 @@ def line_moments(cnp.ndarray lines, cnp.ndarray along, cnp.ndarray across,
                 totals[3 * k] -= totals[3 * k + 2]
 
 
-cdef inline double modulus(const floating* line, Py_ssize_t i, int planes) noexcept nogil:
+cdef inline double distance(
+    const floating* line, Py_ssize_t i, const double* centre, int planes
+) noexcept nogil:
     if planes == 1:
-        return fabs(line[i])
-    return sqrt(<double> line[2 * i] * line[2 * i] + <double> line[2 * i + 1] * line[2 * i + 1])
+        return fabs(line[i] - centre[0])
+    return sqrt((line[2 * i] - centre[0]) ** 2 + (line[2 * i + 1] - centre[1]) ** 2)
 
 
-cdef inline void add_line_moduli(
-    const floating* lines, Py_ssize_t count, Py_ssize_t length, double* restrict sums,
-    bint of_each_line, int planes,
+cdef inline void add_line_distances(
+    const floating* lines, Py_ssize_t count, Py_ssize_t length, const double* centres,
+    double* restrict sums, bint of_each_line, int planes,
 ) noexcept nogil:
     cdef Py_ssize_t i, k
     cdef double result
@@ -72,24 +74,29 @@ cdef inline void add_line_moduli(
         if of_each_line:
             result = 0.0
             for i in range(length):
-                result += modulus(lines, k * length + i, planes)
+                result += distance(lines, k * length + i, centres + planes * k, planes)
             sums[k] += result
         else:
             for i in range(length):
-                sums[i] += modulus(lines, k * length + i, planes)
+                sums[i] += distance(lines, k * length + i, centres + planes * i, planes)
 
 
-def add_moduli(cnp.ndarray lines, cnp.ndarray sums, bint of_each_line):
-    """sums += abs(lines).sum(axis=of_each_line), for C-contiguous `lines`."""
+def add_distances(cnp.ndarray lines, cnp.ndarray centres, cnp.ndarray sums, bint of_each_line):
+    """Add to each sum the moduli of its entries of the C-contiguous `lines`, less its centre.
+
+    A sum runs along one line, or else across them all. `centres` are in double precision.
+    """
     cdef bint is_complex = cnp.PyArray_ISCOMPLEX(lines)
     cdef bint single = cnp.PyArray_ITEMSIZE(lines) == (1 + is_complex) * sizeof(float)
     cdef Py_ssize_t count = lines.shape[0], length = lines.shape[1]
+    cdef const float* narrow = <float*> data(lines)
+    cdef const double* wide = <double*> data(lines)
     with nogil:
         if single and is_complex:
-            add_line_moduli(<float*> lines.data, count, length, reals(sums), of_each_line, 2)
+            add_line_distances(narrow, count, length, reals(centres), reals(sums), of_each_line, 2)
         elif single:
-            add_line_moduli(<float*> lines.data, count, length, reals(sums), of_each_line, 1)
+            add_line_distances(narrow, count, length, reals(centres), reals(sums), of_each_line, 1)
         elif is_complex:
-            add_line_moduli(<double*> lines.data, count, length, reals(sums), of_each_line, 2)
+            add_line_distances(wide, count, length, reals(centres), reals(sums), of_each_line, 2)
         else:
-            add_line_moduli(<double*> lines.data, count, length, reals(sums), of_each_line, 1)
+            add_line_distances(wide, count, length, reals(centres), reals(sums), of_each_line, 1)

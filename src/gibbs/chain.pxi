@@ -1,5 +1,6 @@
 cdef enum:
     REGROUP_EVERY = 4  # sweeps, once a chain has settled
+    REGROUPED = 40  # with more centres than this, each costs more, so only some take their turn
     RECORDED_ENTRIES = 1 << 16  # members that one call records, beyond one sweep's
 
 
@@ -108,7 +109,7 @@ cdef class Sampler(Owner):
                     <scalar*> state.residual.data, j, sign * (<scalar*> state.x.data)[j])
 
     cdef double move(self, State state) except? -1 nogil:
-        cdef Py_ssize_t i, j, at = self.n_recorded, first = self.columns.first
+        cdef Py_ssize_t i, j, count = 0, at = self.n_recorded, first = self.columns.first
         self.window.open(state, self.target)
         self.window.scan(self.chances + first, self.squares + first)
         if not self.window.is_full:
@@ -119,7 +120,9 @@ cdef class Sampler(Owner):
             for j in range(self.columns.width if state.is_settling else 0):
                 self.window.anchors[j] = self.window.part[j] >= 0
             for j in range(self.columns.width):
-                if self.window.anchors[j]:
+                count += self.window.anchors[j]
+            for j in range(self.columns.width):
+                if self.window.anchors[j] and below(state.rng, count * count) < REGROUPED * REGROUPED:
                     self.window.regroup(j)
         cdef double score = self.window.draw_values(
             <scalar*> self.centres.data + at, <double*> self.spreads.data + at)
