@@ -26,13 +26,6 @@ def blur(rng):
     return linalg.toeplitz(np.exp(-(np.arange(120) ** 2) / 8))
 
 
-def spikes(rng, n):
-    """Farther apart than the blur is wide; closer ones have several equally good explanations."""
-    x = np.zeros(n)
-    x[np.arange(0, n, 20) + rng.integers(14, size=n // 20)] = rng.normal(size=n // 20)
-    return x
-
-
 def draw(matrix, signal, snr_db, seed):
     rng = np.random.default_rng(seed)
     A = matrix(rng)
@@ -72,7 +65,7 @@ FAMILIES = {
         sparse(50),
         50,
     ),
-    "blur": (blur, spikes, 50),
+    "blur": (blur, sparse(6), 50),
     "correlated": (lambda rng: matrices.column_correlated(150, 300, 0.95, rng), sparse(40), 60),
     "low rank": (lambda rng: matrices.low_rank(150, 300, 110, rng), sparse(40), 60),
     "complex": (lambda rng: matrices.ill_conditioned(150, 300, 100, rng, complex), sparse(40), 50),
@@ -260,7 +253,7 @@ def test_ep_takes_a_zero_row_of_signs():
     assert metrics.nmse_db(fit.x, expected.x) < -30
 
 
-def test_echoes_between_grid_points_come_within_2_db_of_omp_told_its_best_atom_count():
+def test_echoes_between_grid_points_beat_omp_told_its_best_atom_count():
     rng, tones = np.random.default_rng(0), np.arange(-28, 28)
 
     def responses(delays):
@@ -273,7 +266,7 @@ def test_echoes_between_grid_points_come_within_2_db_of_omp_told_its_best_atom_c
     y = channels.AWGN(1e-2).sample(truth[::2], rng)
     estimates = [ampcore.omp(grid[::2], y, n_nonzero=k).x for k in (4, 6, 8)]
     best = min(metrics.nmse_db(grid @ x, truth).mean() for x in estimates)
-    assert metrics.nmse_db(grid @ ampcore.recover(grid[::2], y).x, truth).mean() < best + 2
+    assert metrics.nmse_db(grid @ ampcore.recover(grid[::2], y).x, truth).mean() < best
 
 
 @pytest.mark.parametrize("seed", range(3))

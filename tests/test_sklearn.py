@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from scipy import sparse, special
 from sklearn.datasets import load_diabetes, load_wine
-from sklearn.linear_model import LinearRegression, OrthogonalMatchingPursuit
+from sklearn.linear_model import LinearRegression, OrthogonalMatchingPursuit, RidgeCV
 from sklearn.metrics import log_loss
 from sklearn.preprocessing import scale
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
@@ -61,6 +61,7 @@ def test_units_constants_copies_and_containers_change_nothing(kind):
     if kind is not OMPRegressor:
         inclusion = model.inclusion_prob_.ravel()
         np.testing.assert_array_equal(inclusion[20:], [0, 0, *inclusion[:2]])
+        np.testing.assert_allclose(2 * inclusion[:2], plain.inclusion_prob_.ravel()[:2], atol=1e-5)
 
 
 @pytest.mark.parametrize("kind", REGRESSORS)
@@ -194,3 +195,47 @@ def test_the_variance_of_scores_is_that_of_the_gaussian_posterior(shape, precisi
         expected = [float((row.T * inverse * row)[0]) for row in map(mpmath.matrix, new.tolist())]
     found = Covariance(design, precision, reach, reach).of_scores(new)
     np.testing.assert_allclose(found, expected, 1e-8)
+
+
+@pytest.mark.parametrize("kind", [AMPRegressor, AMPClassifier])
+def test_sets_and_intervals_name_the_features_and_their_copies(kind):
+    X, _, y = problem(300, 40)
+    X = np.column_stack([X, 5 - 2 * X[:, 1]])
+    model = kind().fit(X, targets(kind, y))
+    assert sorted(sorted(each) for each in model.credible_sets()) == [[0], [1, 40], [2]]
+    low, high = model.coef_interval(0.999)
+    assert low.shape == high.shape == model.coef_.shape
+    low, high = low.ravel(), high.ravel()
+    assert low[0] > 0
+    assert (high[1], low[40]) == (0, 0)  # either copy may have no effect
+    assert low[1] == pytest.approx(-2 * high[40])
+    if kind is AMPRegressor:
+        peer = LinearRegression().fit(X[:, :3], y).coef_
+        assert np.all((low[:3] < peer) & (peer < high[:3]))
+
+
+@pytest.mark.parametrize("kind", REGRESSORS)
+def test_repeated_samples_do_not_shrink_the_error_bars(kind):
+    X, _, y = problem(1050, 100, noise=1.0)
+    rows = np.tile(np.arange(50), 3)
+    mean, std = output(kind().fit(X[rows], y[rows]), X[50:])
+    assert np.mean(abs(mean - y[50:]) < 1.96 * std) > 0.85
+
+
+@pytest.mark.parametrize("kind", REGRESSORS)
+@pytest.mark.parametrize("seed", range(3))
+def test_features_that_later_ones_make_useless_are_dropped(kind, seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(300, 20))
+    y = X[:, :3].sum(axis=1)
+    X[:, 3] = y + 0.5 * rng.normal(size=300)  # the best single feature
+    model = kind().fit(X, y + 0.1 * rng.normal(size=300))
+    assert model.support_[:4].tolist() == [True, True, True, False]
+
+
+def test_many_small_effects_are_predicted_as_well_as_by_ridge():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1150, 20)) @ rng.normal(size=(20, 400)) / 4 + rng.normal(size=(1150, 400))
+    y = X @ rng.normal(size=400) / 25 + rng.normal(size=1150)
+    peer = RidgeCV(np.logspace(0, 5, 20)).fit(X[:150], y[:150]).score(X[150:], y[150:])
+    assert AMPRegressor().fit(X[:150], y[:150]).score(X[150:], y[150:]) > peer - 0.02

@@ -1,4 +1,4 @@
-"""One chain: its state, the sweeps that it keeps, and how it sees a channel that is not Gaussian."""
+"""One chain: its state, the sweeps that it keeps, and its stand-ins for other channels."""
 
 from __future__ import annotations
 
@@ -33,8 +33,8 @@ class Sweeps(NamedTuple):
     ratio: Array  # the dense part's variance over the noise's
     score: Array  # an estimate of ln p(y), had the posterior no mode but this chain's
     tables: Array
-    # For each column, summed: its share of the members' places; and while it was out, its chance
-    # of coming in and its mean square.
+    # Summed over the sweeps without a dense part, and over those with one, for each column: its
+    # share of the members' places; and while it was out, its chance of coming in and mean square.
     sums: Array
     targets: Array  # y along the dense part's axes, for each sweep
     channel_values: Array  # of the formula behind the stand-ins
@@ -51,22 +51,34 @@ def joined(pieces: Sequence[Sweeps]) -> Sweeps:
 class Chain:
     """For Gaussian noise, with or without outliers."""
 
-    def __init__(self, state: State, design: Design, has_axes: bool) -> None:
-        self.state, self._design = state, design
-        self._axes = design.spectrum.axes if has_axes else np.empty((design.m, 0))
+    def __init__(self, state: State, design: Design, slabs: Slabs) -> None:
+        self.state, self._design, self._slabs = state, design, slabs
+        self._axes = design.spectrum.axes if slabs.has_dense_part else np.empty((design.m, 0))
         self.kept: list[Sweeps] = []  # since it settled; until then, its last round
-        self.best_score = -math.inf  # of a round
-        self.rounds, self.is_sampling = 0, False
+
+    @property
+    def score(self) -> float:
+        return (
+            float(sum(each.score.sum() for each in self.kept) / self.length)
+            if self.kept
+            else -math.inf
+        )
+
+    @property
+    def length(self) -> int:
+        return sum(len(each.score) for each in self.kept)
 
     @property
     def size(self) -> int:
         return int(np.count_nonzero(self.state.part >= 0))
 
     def run(self, sampler: Sampler, count: int) -> Sweeps:
-        return self._sweeps(sampler, count, np.empty(0))
+        return self._sweeps(sampler, count, None)
 
-    def _sweeps(self, sampler: Sampler, count: int, channel_values: Array) -> Sweeps:
-        fields = sampler.run(self.state, count, bool(channel_values.size))
+    def _sweeps(self, sampler: Sampler, count: int, channel_values: Array | None) -> Sweeps:
+        """With `channel_values`, y has changed since the last call."""
+        fields = sampler.run(self.state, count, channel_values is not None)
+        channel_values = np.empty(0) if channel_values is None else channel_values
         target, done = (self.state.y.conj() @ self._axes).conj(), len(fields[0])
         return Sweeps(*fields, np.tile(target, (done, 1)), np.tile(channel_values, (done, 1)))
 
@@ -77,23 +89,21 @@ class StandInChain(Chain):
     Gaussians for the data. That is an approximation, of the same kind as VAMP's."""
 
     def __init__(
-        self, state: State, design: Design, has_axes: bool, signal: Signal, slabs: Slabs
+        self, state: State, design: Design, slabs: Slabs, signal: Signal, z: Array
     ) -> None:
-        super().__init__(state, design, has_axes)
-        self._signal, self._slabs = signal, slabs
+        """`z` is a first guess, or zeros."""
+        super().__init__(state, design, slabs)
+        self._signal = signal
         self._sites = _native.messages.ChannelSites(signal.channel, signal.y_planes, design.weights)
         self._unexplained = 0.0  # the variance of z that the present support leaves out
         problem = signal.problem
         self._is_scale_free = not problem.channel._fixes_scale() and slabs.prior._power() is None
-
-    def begin(self, z: Array, var: float) -> None:
-        """From a first guess of z."""
-        self._refit(z, var, 1.0, False)
+        self._refit(z, 0.05 * squared_norm(z) / design.m or 1.0, 1.0, False)
 
     def run(self, sampler: Sampler, count: int) -> Sweeps:
-        pieces = []
+        pieces: list[Sweeps] = []
         while len(pieces) < count and not (pieces and sampler.is_full):
-            sweep = self._sweeps(sampler, 1, np.append(self._signal.channel.values, 0.0))
+            sweep = self._sweeps(sampler, 1, self._signal.channel.values)
             mean, var = self._cavity(sweep)
             noise, misfit = self.state.noise, squared_norm(self.state.y - mean)
             self._refit(mean, var, _STEP, True)
@@ -119,7 +129,7 @@ class StandInChain(Chain):
             explained = 1 - 1 / (1 + ratio * design.spectrum.gains)
             error -= self._axes @ (explained * (error.conj() @ self._axes).conj())
             free *= 1 - explained.sum() / design.m
-        free = min(max(free, 1e-6), 1 - 1e-6)
+        free = min(max(free, 1e-6), 1 - 1e-3)  # a site needs a cavity of some width
         return state.y - error / free, noise * (1 / free - 1)
 
     def _refit(self, mean: Array, var: float, step: float, learning: bool) -> None:

@@ -30,7 +30,7 @@ class Mixture(Posterior):
     the caller's. It keeps no more of the design than it needs, since a `Fit` holds on to it."""
 
     def __init__(self, sweeps: Sweeps, weights: Array, design: Design, is_cut: bool) -> None:
-        """`weights` sum to one. With `is_cut` the members' values are positive, and not Gaussian."""
+        """`weights` sum to one. With `is_cut` the members are positive, and not Gaussian."""
         self._sweeps, self._weights, self._is_cut = sweeps, weights, is_cut
         self._n, self._sizes, self._order = design.n, design.sizes, design.order
         self._owners = np.repeat(np.arange(len(weights)), sweeps.counts)
@@ -59,7 +59,7 @@ class Mixture(Posterior):
     def _summed(self, values: Array, weights: Array | None = None) -> Array:
         """Over the sweeps, for each column of the design."""
         values = values * (self._weights if weights is None else weights)[self._owners]
-        total = np.zeros(self._sweeps.sums.shape[1], values.dtype)
+        total = np.zeros(self._sweeps.sums.shape[-1], values.dtype)
         np.add.at(total, self._sweeps.indices, values)
         return total
 
@@ -82,7 +82,7 @@ class Mixture(Posterior):
 
     def _x_of(self, chosen: Array, values: Array) -> Array:
         """x for some sweeps, one in each row, with the dense part at its mean."""
-        n, size = self._n, self._sweeps.sums.shape[1]
+        n, size = self._n, self._sweeps.sums.shape[-1]
         rows = self._rows(values, self._sweeps.indices, size)[chosen][:, : n + EXTRAS].toarray()
         x = rows[:, :n] + rows[:, n + MEAN, None] / self._sizes[MEAN]
         return x + self._dense_x(self._dense_draws[chosen]) if self.has_dense else x
@@ -93,7 +93,7 @@ class Mixture(Posterior):
 
     def variance(self, mean: Array) -> Array:
         sweeps, n, plain = self._sweeps, self._n, self._weights * self._is_plain
-        padded = np.append(mean, np.zeros(sweeps.sums.shape[1] - n))
+        padded = np.append(mean, np.zeros(sweeps.sums.shape[-1] - n))
         squares = np.abs(sweeps.centres - padded[sweeps.indices]) ** 2
         inside = self._summed(squares if self._is_cut else squares + sweeps.spreads, plain)[:n]
         outside = plain.sum() - self._summed(np.ones(len(squares)), plain)[:n]
@@ -111,8 +111,8 @@ class Mixture(Posterior):
     def dense_support(self, mean: Array, var: Array) -> Array:
         """How clearly the data show that an entry's dense part is not zero.
 
-        That is one less the ratio of its density at zero after the data and before them (Savage and
-        Dickey's). It is near zero for an entry that is not measured, though the entry is not.
+        That is one less Savage and Dickey's ratio, of its density at zero after the data to that
+        before them. It is near zero for an entry that is not measured, though the entry is not.
         """
         share = float(self._weights @ ~self._is_plain)
         if not share:
@@ -159,7 +159,7 @@ class Mixture(Posterior):
         if not self._is_plain.all():
             return _quantiles(self.sample(_QUANTILE_DRAWS, rng), shares)
         # Each pick draws its members' values afresh, which fills in the tails.
-        chosen, size = self._pick(_QUANTILE_DRAWS, rng), sweeps.sums.shape[1]
+        chosen, size = self._pick(_QUANTILE_DRAWS, rng), sweeps.sums.shape[-1]
         numbers = self._rows(np.arange(1, len(self._owners) + 1), sweeps.indices, size)
         numbers, ends = (
             numbers[chosen].tocsc(),

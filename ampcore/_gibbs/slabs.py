@@ -6,14 +6,14 @@ group of entries, then one for the two extra columns and one for the outliers.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from .._models.base import Channel, Prior
 from .._solvers.problem import Signal
 from .._validation import Array
-from ..channels import Outliers
+from ..channels import AWGN, Outliers
 from ..priors import BernoulliGaussian, Gaussian, GaussianMixture, NonNegative
 from .design import EXTRAS, MEAN, OFFSET, Design
 
@@ -44,18 +44,34 @@ def can_sample(prior: Prior) -> bool:
     return isinstance(prior, kinds) and not prior._is_own()
 
 
+def is_gaussian(channel: Channel) -> bool:
+    """Whether the sampler knows this channel exactly, and needs no stand-ins."""
+    return isinstance(channel, AWGN | Outliers) and not channel._is_own()
+
+
 class Slabs:
     """The arguments of the kernels' `Model`, and a chain's first table. In the solvers' units."""
 
-    def __init__(self, signal: Signal, design: Design, allowed: Allowances, noise: Any) -> None:
-        """`noise` is the given variance of each row's, or None."""
-        problem, n = signal.problem, design.n
-        self._signal, self._design, self._allowed = signal, design, allowed
-        self.prior: Any = BernoulliGaussian() if allowed.dense else problem.prior
-        self.has_outliers = isinstance(problem.channel, Outliers) and not problem.channel._is_own()
+    def __init__(self, signal: Signal, design: Design, allowed: Allowances, is_full: bool) -> None:
+        """Only a run that `is_full` decomposes A, which the dense part needs."""
+        problem, (m, n) = signal.problem, (design.m, design.n)
+        self._signal, self._design, self.allowed = signal, design, allowed
+        self.prior = cast("Any", BernoulliGaussian() if allowed.dense else problem.prior)
+        self.has_dense_part = allowed.dense and is_full and design.is_decomposable
+        self.has_dense_part &= bool(problem.energy)
+        self.is_hedged = allowed.hedged and self.has_dense_part
+        self.is_positive = isinstance(self.prior, NonNegative)
+        self.has_outliers = is_gaussian(problem.channel) and isinstance(problem.channel, Outliers)
+        given = getattr(problem.channel, "var", None) if is_gaussian(problem.channel) else None
+        self.noise = None if given is None else given / signal.z_unit**2  # of each row
+        self.rate_decay = _HEDGED_DECAY if self.is_hedged else _RATE_DECAY
+        # About as many as the rows can tell from a dense part, which is left to take the rest.
+        resolvable = m / (2 * np.log(max(n / m, 1)) + 1.2) * (3 if self.is_hedged else 1)
+        self.most_members = resolvable if self.has_dense_part else np.inf
         self.size = n + EXTRAS + design.m * self.has_outliers
         is_mixture = isinstance(self.prior, GaussianMixture)
-        groups, self._n_groups = self.prior._members() if is_mixture else (None, 1)
+        groups, count = self.prior._members() if is_mixture else (None, 1)
+        self._n_groups: int = count
         parts = self.prior.n_components if is_mixture else 1
         self.classes = np.full(self.size, self._n_groups + 1)
         self.classes[:n] = 0 if groups is None else design.reordered(groups)
@@ -65,23 +81,15 @@ class Slabs:
         self.variances, self.learned = np.ones(shape), np.zeros((count, 5), bool)
         self.table = np.zeros((count, 5, parts))
         self.table[:, RATE], self.table[:, VARIANCE], self.table[:, WEIGHT] = 0.5, 1, 1
-        self.positive = np.arange(count) < self._n_groups * isinstance(self.prior, NonNegative)
+        self.positive = np.arange(count) < self._n_groups * self.is_positive
         # A learned slab is for effects that can be found: noise alone gives one column in n a
         # squared score of 2 ln n. With smaller ones the rate could be anything.
-        self.least_ratios = np.append(np.full(count - 1, max(2 * np.log(n), _VISIBLE)), _OUTLYING)
-        self.rate_decay = _HEDGED_DECAY if allowed.hedged else _RATE_DECAY
-        if allowed.hedged:
-            self.least_ratios[0] = _VISIBLE
+        visible = _VISIBLE if self.is_hedged else max(2 * np.log(n), _VISIBLE)
+        self.least_ratios = np.append(np.full(count - 1, visible), _OUTLYING)
         self._add_entries(groups)
         self._add_extras()
         if self.has_outliers:
-            self._add_outliers(problem.channel, noise)
-
-    def most_members(self, has_dense_part: bool) -> float:
-        """About as many as the rows can tell from a dense part, which is left to take the rest."""
-        m, n = self._design.m, self._design.n
-        resolvable = m / (2 * np.log(max(n / m, 1)) + 1.2)
-        return resolvable * (3 if self._allowed.hedged else 1) if has_dense_part else np.inf
+            self._add_outliers(problem.channel)
 
     def _given(self, groups: Array | None) -> dict[int, Any]:
         """Each field's values, with a row for each part; None if it is learned."""
@@ -120,21 +128,23 @@ class Slabs:
             table[:, VARIANCE] = design.m / 4 * 8.0 ** -np.arange(parts)
 
     def _add_extras(self) -> None:
-        n, allowed = self._design.n, self._allowed
+        n, allowed = self._design.n, self.allowed
         self.variances[:, n : n + EXTRAS] = _EXTRA_VARIANCE * self._design.m
         if allowed.dense and self._design.energy[n + MEAN]:
             self.odds[0, n + MEAN] = _MEAN_ODDS
         if allowed.offset:
             self.odds[0, n + OFFSET] = ALWAYS if allowed.offset == 1 else _OFFSET_ODDS
 
-    def _add_outliers(self, channel: Any, noise: Any) -> None:
+    def _add_outliers(self, channel: Any) -> None:
         design, rows = self._design, slice(self._design.n + EXTRAS, None)
         self.learned[-1, [RATE, VARIANCE]] = channel.rate is None, channel.outlier_var is None
         self.odds[0, rows] = 0.0 if channel.rate is None else _log_odds(channel.rate)
         self.table[-1, RATE] = 1 / (design.m + 1) if channel.rate is None else 0.5
         self.variances[:, rows] = design.weights**2
         if channel.outlier_var is not None:
-            extra = channel.outlier_var / self._signal.z_unit**2 - (0 if noise is None else noise)
+            extra = channel.outlier_var / self._signal.z_unit**2 - (
+                0 if self.noise is None else self.noise
+            )
             self.variances[:, rows] *= np.maximum(extra, 1e-30)
 
     def learned_prior(self, table: Array, dense_var: float, mean: complex) -> Prior:
@@ -144,7 +154,7 @@ class Slabs:
         means = means if self._signal.planes == 2 else means.real
         rate, variances = groups[:, RATE, 0], unit**2 * groups[:, VARIANCE]
         prior: Any = self._signal.problem.prior
-        if self._allowed.dense:
+        if self.allowed.dense:
             # A spike, and a part each for the effects, for the effects on a dense x, and for that.
             prior = GaussianMixture()
             share, common = float(rate[0]), unit**2 * dense_var

@@ -13,7 +13,7 @@ from dask.delayed import delayed
 
 from .. import _native
 from .._validation import Array, native_type
-from .base import ImplicitMatrix, Moments, Pass, Plan
+from .base import ImplicitMatrix, Moments, Pass, Plan, PreparedMatrix
 from .centring import Centring
 from .dense import DenseMatrix
 from .remote_pass import Errand, pack_errand, run_errand

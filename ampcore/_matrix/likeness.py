@@ -58,6 +58,7 @@ def some_columns(matrix: PreparedMatrix, count: int) -> Array:
 def _sketch(matrix: PreparedMatrix) -> Array:
     """A unit vector for each column, in its rows."""
     m = matrix.shape[0]
+    weights: Array
     if m <= _ROWS:
         weights = np.eye(m)
     else:

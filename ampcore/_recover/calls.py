@@ -9,13 +9,16 @@ from .._matrix.derived import evening_factors
 from .._models.base import Channel, Prior
 from .._options import Options
 from .._results import Fit, Result
+from .._solvers.iteration import Driver
 from .._solvers.outcome import conclude
 from .._solvers.problem import Problem
+from .._solvers.relay import relay
 from .._solvers.run import Estimate
 from .._validation import Seed, as_measurements, as_seed, check_integer
 from ..channels import AWGN
 from ..priors import BernoulliGaussian, GaussianMixture
-from .steering import Course, Request
+from .course import Course, Request
+from .guide import Guide
 
 _ADVICE = "Read fit.var with caution. More measurements, or a prior or channel that fits, may help."
 
@@ -170,4 +173,6 @@ def solve(
     problem = Problem(matrix, y, prior, AWGN() if channel is None else channel)
     options.check(problem.x_shape, problem.is_complex)
     name = "recover" if request.least_sweeps is None else "gibbs"
-    return problem, Course(problem, options, request).solve(name)
+    course = Course(problem, options, request)
+    method = relay(course.method, lambda index: Guide(course, index).route())
+    return problem, Driver(problem, options, method, name).solve(course.plan)

@@ -13,18 +13,20 @@ from typing import NamedTuple
 
 # A problem's size is m * n * min(m, n), which is about what a factorisation costs.
 TINY = 1e6  # EP takes only milliseconds, and the others' large-system assumptions do not hold
-SMALL = 3e7  # so does the sampler, with its dense part
+MIDDLING = 1.5e7  # from here on they do
+SMALL = 3e7  # the sampler, with its dense part, takes some tens of milliseconds
 LARGE = 4e8  # a second opinion takes seconds
 EP_LIMIT = 3e10  # about a second an iteration
 SAMPLER_LIMIT = 5e7  # entries of A, beyond which only a failure is worth the sampler's time
 FEW = 16  # non-zeros
 
 SHARP = 3e-3  # an answer's summed variance, over its squared norm
-EXACT = 1e-12
-CONFIDENT = 0.1  # the same, for one that has found most of x
+EXACT = 1e-12  # the same, for one that fits y to rounding
+CONFIDENT = 0.1  # and for one that has found most of x
 DECISIVE = 25.0  # nats of evidence, with which the prior's parameters are known well enough
 UNDAMPED = 0.8  # GAMP that keeps to such steps is on a matrix where nothing does better
 PLAIN = 1.5  # an inflation that unrelated columns stay under
+TWINNED = 0.25  # a share of the columns in use
 SPARE = 0.2  # the share of the rows that an answer must leave over to measure the noise
 
 
@@ -142,7 +144,8 @@ STAGES = (
     Stage("tiny vamp", lambda facts, _: _is_tiny(facts) and not facts.can_sample, lambda _: 200),
     Stage("gibbs", lambda facts, _: facts.can_sample, lambda _: float("inf")),
 )
-SAMPLERS = ("first look", "second look", "gibbs")
+# The stages that sample, and the number of effects at which each gives up.
+SAMPLERS = {"first look": 24, "second look": 64, "gibbs": None}
 
 
 class Action(enum.Enum):
@@ -166,7 +169,7 @@ def has_stalled(facts: Facts, stage: str, progress: Progress, is_last: bool) -> 
     budget = next(each for each in STAGES if each.name == stage).budget(facts)
     if stage != "gamp":
         return progress.n_iter >= budget * (1 + is_last)
-    # GAMP needs about 25 / step^2 iterations. On signs and on a sparse matrix small steps are usual.
+    # GAMP needs about 25 / step^2 iterations. Small steps are usual on signs and on a sparse matrix.
     is_slow = progress.n_iter >= 8 and budget * progress.step**2 < 25
     is_slow = is_slow and not (facts.has_labels or facts.is_sparse or progress.is_nearly_there())
     return not is_last and (progress.n_iter >= budget or is_slow)
@@ -211,24 +214,33 @@ def _is_trusted(facts: Facts, answer: Diagnosis) -> bool:
 
 def _stands(facts: Facts, answer: Diagnosis) -> bool:
     """Whether an answer from message passing that passed its audit needs no second opinion."""
-    is_related = answer.twins > 0 or answer.inflation > PLAIN
-    is_exact = answer.uncertainty <= EXACT
-    is_known = answer.evidence > DECISIVE / (1 + is_exact) or not facts.learns
-    if answer.uncertainty <= SHARP and (is_known or not facts.can_sample):
+    if not facts.can_sample or facts.entries > SAMPLER_LIMIT:
+        return _stands_without_sampler(facts, answer)
+    is_related, is_exact = answer.twins > 0 or answer.inflation > PLAIN, answer.uncertainty <= EXACT
+    if facts.learns and answer.evidence <= DECISIVE / (1 + is_exact):
+        return False
+    if answer.uncertainty <= SHARP:
         # With little noise, related columns can hide a support that no single swap leads to. And a
         # learned prior without a spike can seem to pin down what A does not measure.
         is_suspect = (is_related and not is_exact) or facts.is_patchy or not answer.is_sparse
-        return not (is_suspect and facts.can_sample and facts.size <= SMALL)
+        return not is_suspect or facts.size > SMALL
     if answer.stage == "ep" and not (facts.learns or is_related or facts.is_patchy):
         return True
-    if facts.entries > SAMPLER_LIMIT or not facts.can_sample:
-        is_known = True
-    elif facts.size <= SMALL / 2 or answer.twins > 0.25:
+    if facts.size <= MIDDLING or answer.twins > TWINNED:
         return False
     if answer.stage == "gamp":
-        return is_known and (facts.has_labels or answer.step >= UNDAMPED) and facts.size > SMALL / 2
-    if not facts.can_sample:
-        return answer.stage == "ep" or facts.size > LARGE
-    is_measured = facts.has_labels or answer.spare_rows > SPARE or facts.entries > SAMPLER_LIMIT
-    is_best = answer.stage == "ep" and answer.uncertainty < CONFIDENT
-    return is_known and is_measured and (facts.size > LARGE or is_best)
+        return _suits_gamp(facts, answer)
+    is_best = facts.size > LARGE or (answer.stage == "ep" and answer.uncertainty < CONFIDENT)
+    return is_best and (facts.has_labels or answer.spare_rows > SPARE)
+
+
+def _stands_without_sampler(facts: Facts, answer: Diagnosis) -> bool:
+    if answer.uncertainty <= SHARP or answer.stage == "ep":
+        return True
+    if answer.stage == "gamp":
+        return facts.size > MIDDLING and _suits_gamp(facts, answer)
+    return facts.size > LARGE
+
+
+def _suits_gamp(facts: Facts, answer: Diagnosis) -> bool:
+    return facts.has_labels or answer.step >= UNDAMPED

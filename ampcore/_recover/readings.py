@@ -64,7 +64,7 @@ def _is_exact(matrix: PreparedMatrix, y: Array) -> bool:
         return False
     (m, n), enough = matrix.shape, _ROUNDING * squared_norm(y) ** 0.5
     affordable = max(int(1e9 / (m * n * matrix._density() + m + n)), 64)
-    most = min(max(m // 2, np.count_nonzero(y) * (m == n)), n, affordable, 2000)
+    most = min(max(m // 2, int(np.count_nonzero(y)) * (m == n)), n, affordable, 2000)
     return bool(omp(matrix, y, n_nonzero=most, max_residual=enough).residual_norm <= enough)
 
 
@@ -103,7 +103,7 @@ def may_have_offset(matrix: PreparedMatrix) -> bool:
         moments, m = matrix._moments, matrix.shape[0]
         sums = np.append(moments.column_sums, moments.row_sums.sum())
         energy = np.append(moments.column_energy, squared_norm(moments.row_sums))
-        return energy.any() and not np.any(np.abs(sums) ** 2 > (1 - _ROUNDING) * m * energy)
+        return bool(energy.any()) and not np.any(np.abs(sums) ** 2 > (1 - _ROUNDING) * m * energy)
 
     return matrix._derived("may have offset", test)
 

@@ -31,6 +31,7 @@ _EVIDENT = 5.0  # nats over "it is all noise"; learning a few parameters gains t
 _COUPLED = 0.1  # an entry whose variance is under this share of its cavity's is held by its prior
 _CONTESTED = 0.1  # the share of the confident entries that may belong to a rival
 _RIVALLING = 0.5  # the least squared cosine of the pairs that are looked at
+_SHARING = 0.01  # the squared sine below which a pair that are both in use is looked at
 _FAR_BEHIND, _ENTANGLED = 30.0, 100.0  # nats that a swap costs
 _PROBES = 4  # of the variances of an answer that has failed
 _STEPS = 40  # of conjugate gradients
@@ -81,7 +82,7 @@ class AuditedRun(Run):
     def estimate(self) -> Estimate:
         if self._audit is None:
             return self.unaudited()
-        estimate = self._audit.answer._replace(status=self.status)
+        estimate = self._audit.answer._replace(status=self.status or Status.RUNNING)
         if self._audit.passed:
             return estimate
         with np.errstate(all="ignore"):
@@ -235,17 +236,20 @@ class Audit:
         costs = strength * (1 - 1e-5 - likeness)
         entangled = np.sum((likeness > ALIKE) & (costs < _ENTANGLED))
         self._is_entangled = bool(entangled >= max(8, len(sure) / 4))
+        is_used = support[rivals] > 0.5
+        costs = np.where(is_used, _FAR_BEHIND * (1 - likeness) / _SHARING, costs)
+        is_close = costs < _FAR_BEHIND
         # A column of an operator costs a product.
         least, most = (
             (_RIVALLING, max(self._room // (8 * len(self.score)), 16))
             if self._matrix._has_entries()
             else (ALIKE, 16)
         )
-        close = np.flatnonzero((likeness > least) & (costs < _FAR_BEHIND) & (support[rivals] < 0.5))
+        close = np.flatnonzero((likeness > least) & is_close)
         close = close[np.argsort(costs[close], kind="stable")[:most]]
         if not close.size:
             return lost, support
-        sure, rivals = sure[close], rivals[close]
+        sure, rivals, is_used = sure[close], rivals[close], is_used[close]
         ours, theirs = (
             self._matrix._columns(each) * self._precision[:, None] ** 0.5 / self._unit
             for each in (sure, rivals)
@@ -262,8 +266,11 @@ class Audit:
             swapped[sure], swapped[rivals], both_var[rivals] = 0, ratio * x[sure], r_var[sure]
             before, after = (self._prior.evaluate(r, both_var, True)[3] for r in (x, swapped))
             log_odds += (after - before)[sure] + (after - before)[rivals]
-        chance = np.nan_to_num(support[sure] / (1 + np.exp(-log_odds)))
-        lost[sure] = chance * np.abs(x[sure]) ** 2
+        chance = np.nan_to_num(~is_used * support[sure] / (1 + np.exp(-log_odds)))
+        # Two that are both in use can trade any part of their values.
+        held = self._held() / (self._var + 1e-300)
+        traded = np.nan_to_num(is_used / (left + held[sure] + held[rivals] * np.abs(ratio) ** 2))
+        lost[sure] = chance * np.abs(x[sure]) ** 2 + traded
         lost[rivals] = lost[sure] * np.abs(ratio) ** 2
         support[sure] -= chance
         support[rivals] = np.maximum(support[rivals], chance)
@@ -294,17 +301,26 @@ class Audit:
             var[gaussian.used] += np.abs(gaussian.deviation * draw) ** 2 / (2 * _PROBES)
         return var
 
+    def _held(self) -> Array:
+        """The precision of the Gaussian that stands in for each entry's prior, times `var`.
+
+        An entry in doubt between zero and the slab has no proper one, and takes its mean square.
+        """
+        by_size = self._var / (np.abs(self._x) ** 2 + self._var + 1e-300)
+        least = np.where(self._support < 0.99, by_size, by_size / 100)
+        return np.maximum(1 - self._var / self._cavities.x_var, least)
+
     def _gaussian(self) -> _Gaussian:
         var, n = self._var, len(self._var)
         share = var / self._cavities.x_var
         used, most = np.flatnonzero(share > _COUPLED), self._room // len(self.score)
         # A copy of those columns makes the products much quicker.
         is_copied = self._matrix._density() == 1 and self._matrix._is_explicit()
-        is_copied &= np.count_nonzero(share > 0.5) <= most
+        is_copied &= bool(np.count_nonzero(share > 0.5) <= most)
         if is_copied:
             used = np.sort(used[np.argsort(-share[used], kind="stable")[:most]])
             columns = self._matrix._columns(used)
-        held = np.maximum(1 - share, var / (np.abs(self._x) ** 2 + var + 1e-300))[used]
+        held = self._held()[used]
         deviation, weights = var[used] ** 0.5, self._precision**0.5 / self._unit
 
         def forward(u: Array) -> Array:

@@ -34,7 +34,7 @@ def assemble(problem: Problem, estimates: list[Estimate], solver: str) -> Fit:
             return values[0]
         return tuple(values) if dtype is None else np.array(values, dtype)
 
-    number = complex if problem.is_complex else float
+    number: Any = complex if problem.is_complex else float
     support_prob = stack("support_prob", real.dtype)
     return Fit(
         x=stack("x", problem.dtype, 1),

@@ -87,7 +87,7 @@ class _Reread:
 
 
 def _scaled(matrix: PreparedMatrix, scales: Array) -> PreparedMatrix:
-    """A prepared matrix keeps the scaled one that `recover` uses, and so what is derived from it."""
+    """A prepared matrix keeps the one that `recover` uses, and so all that is derived from it."""
     if scales is matrix._cache.get("evening factors"):
         return matrix._derived("even", lambda: matrix._with_column_factors(scales))
     return matrix._with_column_factors(scales)

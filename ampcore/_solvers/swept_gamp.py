@@ -7,8 +7,6 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from .._matrix.base import Plan
 from .._matrix.centring import centre, untangle
 from .._models.base import Channel, Prior

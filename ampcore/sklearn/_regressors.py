@@ -143,8 +143,9 @@ class AMPRegressor(_Regressor, BayesianEstimator):
 class OMPRegressor(_Regressor):
     """Least squares on the few features that orthogonal matching pursuit picks.
 
-    With neither limit, the number of features minimises the extended Bayesian information
-    criterion, and features that later ones made useless are dropped. Otherwise whichever limit is reached first stops the search.
+    With neither limit, the features minimise the extended Bayesian information criterion, and those
+    that later ones made useless are dropped. Otherwise whichever limit is reached first stops the
+    search.
 
     Parameters
     ----------

@@ -91,7 +91,7 @@ def _pruned(A: PreparedMatrix, y: Array, chosen: Array, extra: int) -> Choice:
     """Drop the least useful feature for as long as that lowers the criterion."""
     m, n = len(y) - extra, A.shape[1] - extra
     # The triangle of [columns, y] holds all that least squares on any of them needs.
-    triangle = np.zeros((len(chosen) + 1,) * 2)
+    triangle: Array = np.zeros((len(chosen) + 1,) * 2)
     upper = linalg.qr(np.column_stack([A._columns(chosen), y]), mode="r")[0][: len(triangle)]
     triangle[: len(upper)] = upper
     while True:

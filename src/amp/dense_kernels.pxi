@@ -31,7 +31,9 @@ cdef inline Py_ssize_t group_size(int planes) noexcept nogil:
     return VECTOR_REGISTERS // (4 * planes)
 
 
-cdef inline vector scaled(vector entry, vector of_line, vector along, Scaling scaling) noexcept nogil:
+cdef inline vector scaled(
+    vector entry, vector of_line, vector along, Scaling scaling
+) noexcept nogil:
     if scaling == UNSCALED:
         return entry
     return entry * (of_line if scaling == EACH_LINE else along)

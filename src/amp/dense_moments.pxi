@@ -45,7 +45,8 @@ def line_moments(cnp.ndarray lines, cnp.ndarray along, cnp.ndarray across,
             factor = 1.0 if line_factors is None else reals(line_factors)[k]
             if single:
                 add_moments(
-                    narrow + k * length, length, sums, sums + length, totals + 3 * k, factors, factor)
+                    narrow + k * length, length, sums, sums + length, totals + 3 * k, factors,
+                    factor)
             else:
                 add_moments(
                     wide + k * length, length, sums, sums + length, totals + 3 * k, factors, factor)

@@ -185,10 +185,12 @@ cdef int run_tiles(
                 fresh.factors[k] = reals(self.factors)[line]
         if planes == 2:
             visit_tiles(
-                fresh, used, rows, sums, self.n_vectors, self.line_bytes, 2, self.scaling, streaming)
+                fresh, used, rows, sums, self.n_vectors, self.line_bytes, 2, self.scaling,
+                streaming)
         else:
             visit_tiles(
-                fresh, used, rows, sums, self.n_vectors, self.line_bytes, 1, self.scaling, streaming)
+                fresh, used, rows, sums, self.n_vectors, self.line_bytes, 1, self.scaling,
+                streaming)
         self.update_tile(fresh, worker, first)
         first += fresh.count
         fresh, used = used, fresh

@@ -39,15 +39,13 @@ cdef class Sampler(Owner):
         return self.window.is_full
 
     def run(self, State state, Py_ssize_t sweeps, bint has_new_y=False):
-        """Make up to this many sweeps, and return the fields of `Sweeps` in _gibbs/trace.py."""
+        """Make up to this many sweeps, and return the fields of `Sweeps` in _gibbs/chain.py."""
         cdef Py_ssize_t done = 0, size = self.columns.size, table_size = state.table.size
         cdef cnp.ndarray ends = np.empty(sweeps, np.intp), scalars = np.empty((sweeps, 3))
         cdef cnp.ndarray tables = np.empty((sweeps, *np.shape(state.table)))
-        cdef cnp.ndarray sums = np.zeros((3, size))
+        cdef cnp.ndarray sums = np.zeros((2, 3, size))
         cdef Py_ssize_t room = len(self.indices) - size
         cdef double* row
-        self.inclusion = <double*> sums.data
-        self.chances, self.squares = self.inclusion + size, self.inclusion + 2 * size
         if has_new_y or state is not self.last_state:
             self.columns.has_whole_target = False
         self.last_state, self.n_recorded, self.window.is_full = state, 0, False
@@ -57,6 +55,8 @@ cdef class Sampler(Owner):
                 row[0], row[1] = state.noise, state.ratio
                 memcpy(<double*> tables.data + done * table_size, state.table.data,
                        table_size * sizeof(double))
+                self.inclusion = <double*> sums.data + 3 * size * (state.ratio > 0)
+                self.chances, self.squares = self.inclusion + size, self.inclusion + 2 * size
                 row[2] = self.sweep(state)
                 (<Py_ssize_t*> ends.data)[done] = self.n_recorded
                 done += 1
@@ -109,7 +109,8 @@ cdef class Sampler(Owner):
                     <scalar*> state.residual.data, j, sign * (<scalar*> state.x.data)[j])
 
     cdef double move(self, State state) except? -1 nogil:
-        cdef Py_ssize_t i, j, count = 0, at = self.n_recorded, first = self.columns.first
+        cdef Py_ssize_t i, j, at = self.n_recorded, first = self.columns.first
+        cdef double chance, count = 0.0
         self.window.open(state, self.target)
         self.window.scan(self.chances + first, self.squares + first)
         if not self.window.is_full:
@@ -121,8 +122,9 @@ cdef class Sampler(Owner):
                 self.window.anchors[j] = self.window.part[j] >= 0
             for j in range(self.columns.width):
                 count += self.window.anchors[j]
+            chance = (REGROUPED / max(count, 1.0)) ** 2
             for j in range(self.columns.width):
-                if self.window.anchors[j] and below(state.rng, count * count) < REGROUPED * REGROUPED:
+                if self.window.anchors[j] and uniform(state.rng) <= chance:
                     self.window.regroup(j)
         cdef double score = self.window.draw_values(
             <scalar*> self.centres.data + at, <double*> self.spreads.data + at)

@@ -1,8 +1,8 @@
 # Gibbs steps on the support, with the members' values integrated out. Each is exact.
 #
-# Values that must be positive cannot be integrated out. The chain then carries a draw of them, which
-# a move shifts by as much as it shifts their conditional mean. A move that makes one negative is
-# undone, which is Metropolis's rule for a posterior that is cut off there.
+# Values that must be positive cannot be integrated out. The chain then carries a draw of them,
+# which a move shifts by as much as it shifts their conditional mean. A move that makes one negative
+# is undone, which is Metropolis's rule for a posterior that is cut off there.
 
 cdef double LEAST_RIDGE = 1e-13  # of a column's energy; R's pivots are rounding error below it
 cdef double SHARP = 1e3  # a slab's variance over the noise's, above which single moves get stuck
@@ -61,7 +61,8 @@ cdef class Window(Owner):
         self.model, self.columns, self.stride = model, model.columns, round_up(width, LANES)
         self.support = Support(self.columns, width, capacity)
         cdef Py_ssize_t size = model.n_parts * self.stride
-        self.odds, self.ridge, self.mean = self.doubles(size), self.doubles(size), self.scalars(size)
+        self.odds, self.ridge = self.doubles(size), self.doubles(size)
+        self.mean = self.scalars(size)
         self.logs, self.order = self.doubles(size + 1), self.integers(capacity)
         self.energy, self.pull = self.doubles(self.stride), self.scalars(self.stride)
         self.saved = self.scalars(self.stride)

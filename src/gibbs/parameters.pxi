@@ -1,4 +1,5 @@
-# The priors on what is learned, and its Metropolis steps given a draw of x.
+# The priors on what is learned, and its Metropolis steps given a draw of x. In these units y has a
+# mean square of one.
 
 # A variance's density, in its logarithm, rises as its root up to the size that y suggests, and then
 # falls as this power.
@@ -29,7 +30,6 @@ cdef class State:
     cdef readonly cnp.ndarray x, part, table, y, residual, anchors
     cdef public double noise, ratio
     cdef public double least_noise, most_noise
-    cdef public double power  # the mean square of y that the priors refer to
     cdef public bint may_be_dense, is_settling
     cdef public bint is_dense_alone  # the first class has no members, and the dense part stays on
     cdef readonly Py_ssize_t sweeps
@@ -91,7 +91,7 @@ cdef class Model(Owner):
         self.informative_rows = columns.rows
 
     def discount_rows(self, Py_ssize_t count):
-        """Along this many directions y is zero by construction, which shows nothing of the noise."""
+        """Along this many directions y is zero by construction, whatever the noise."""
         self.informative_rows = self.columns.rows - count
 
     cdef inline double* field(self, State state, Py_ssize_t kind, int name) noexcept nogil:
@@ -170,19 +170,20 @@ cdef class Model(Owner):
     cdef double noise_density(self, State state, Fit fit, double noise) noexcept nogil:
         """ln p(y, ln noise, ln ratio, the slabs' ln variances | x)."""
         cdef Py_ssize_t kind, part
-        cdef double energy = state.power * self.columns.rows, floor = noise / fit.visibility
+        cdef double energy = self.columns.rows, floor = noise / fit.visibility
         cdef double result = -HALF * (
             self.informative_rows * log(noise) + fit.log_volume + fit.misfit / noise)
         if not state.least_noise <= noise <= state.most_noise:
             return NEVER
         if state.least_noise < state.most_noise:
-            result += scale_density(max(noise / state.power, NOISELESS))
+            result += scale_density(max(noise, NOISELESS))
         if fit.ratio:  # it is as likely to be there as not
             result += scale_density(fit.ratio * noise * self.total_gain / energy)
         for kind in range(self.n_classes):
             for part in range(self.n_parts * self.learned[kind * FIELDS + VARIANCE]):
                 result += slab_density(
-                    self.field(state, kind, VARIANCE)[part], floor * self.least_ratios[kind], energy)
+                    self.field(state, kind, VARIANCE)[part], floor * self.least_ratios[kind],
+                    energy)
         return result
 
     cdef void update_noise(self, State state) noexcept nogil:
@@ -243,7 +244,9 @@ cdef class Model(Owner):
         for part in range(self.n_parts):
             k += self.sums_of(kind, part)[COUNT]
         cdef double width = 2.4 * sqrt(1.0 / (k + 1.0) + 1.0 / (n - k + 1.0))
-        cdef double now = (k + 0.5) / (n - k + 0.5) if state.is_settling else rate[0] / (1 - rate[0])
+        cdef double now = rate[0] / (1.0 - rate[0])
+        if state.is_settling:
+            now = (k + 0.5) / (n - k + 0.5)
         cdef double best = rate_density(now, k, n, self.rate_decay, crowding)
         for step in range(STEPS):
             odds = now * exp(width * normal(state.rng))
@@ -269,7 +272,7 @@ cdef class Model(Owner):
         self, State state, Py_ssize_t kind, Py_ssize_t part, double floor
     ) noexcept nogil:
         cdef const double* sums = self.sums_of(kind, part)
-        cdef double energy = state.power * self.columns.rows
+        cdef double energy = self.columns.rows
         cdef double width = 2.4 / sqrt(HALF * sums[COUNT] + 0.5), density
         cdef bint is_cut = self.positive[kind]
         cdef bint has_variance = self.learned[kind * FIELDS + VARIANCE]

@@ -102,7 +102,8 @@ cdef class Support(Owner):
             axis[i] *= 1.0 / real_part(self.factor[i * self.capacity + i])
             square += abs2(axis[i])
             weight = -conjugate(axis[i])
-            add_rows(axis + i + 1, k - i - 1, self.factor + i * self.capacity + i + 1, 0, &weight, 1)
+            add_rows(
+                axis + i + 1, k - i - 1, self.factor + i * self.capacity + i + 1, 0, &weight, 1)
         for i in range(position, k):
             axis[i] = conjugate(axis[i]) * (1.0 / sqrt(square))
         self.columns.work += (k - position) * (k - position)

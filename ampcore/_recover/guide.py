@@ -1,135 +1,31 @@
-"""Take each signal through the stages: gather what the policy asks, and do what it decides."""
+"""Take one signal through the stages: gather what the policy asks, and do what it decides."""
 
 from __future__ import annotations
 
 import math
-from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from .._gibbs.design import design_bytes, stays_sparse
-from .._gibbs.sampled_run import SampledRun, Sampling, is_gaussian, sampling_method
-from .._gibbs.slabs import Allowances, can_sample
-from .._matrix.base import Plan, PreparedMatrix, in_step
-from .._matrix.centring import centre, untangle
-from .._matrix.derived import with_constant_column, with_rows
-from .._matrix.likeness import share_with_twins, spread
+from .._gibbs.sampled_run import SampledRun
+from .._gibbs.slabs import Allowances, is_gaussian
+from .._matrix.likeness import spread
 from .._memory import fits
-from .._models.base import recoverable_rate
-from .._options import Options, Start, start_of
+from .._options import Start, start_of
 from .._results import Status
 from .._solvers.audit import AuditedRun
-from .._solvers.damping import DEFAULT_DAMPING
-from .._solvers.decomposed import ep_method, vamp_method
-from .._solvers.iteration import Driver, Method
-from .._solvers.parallel_gamp import parallel_updates
-from .._solvers.problem import Problem
-from .._solvers.relay import Handover, Relay, Route, relay
+from .._solvers.relay import Handover, Relay, Route
 from .._solvers.run import Estimate, Run
 from .._vectors import norm, squared_norm
 from ..channels import AWGN, Outliers
 from ..priors import BernoulliGaussian, Gaussian, GaussianMixture, Laplace
 from . import policy, readings
-from .policy import SAMPLERS, Action, Diagnosis, Facts, Progress
+from .course import PATCHY, Course, Step, offset_entry
+from .policy import SAMPLERS, Action, Diagnosis, Progress
 from .readings import Reading
 
 _NEARLY = 0.5  # a change, over the uncertainty of x
-_PATCHY = 0.4  # of the rows; a Gaussian column fills 2 / pi of them
-_SURE = 0.99
+_SURE = 0.99  # a support probability
 _EXACT = 1e-10  # of the power of y; what is left below this has the shape of rounding errors
-
-
-class Request(NamedTuple):
-    """What the caller left open."""
-
-    seed: int
-    has_prior: bool
-    has_channel: bool
-    is_boolean: bool = False  # y was
-    has_intercept: bool = False  # y has an offset for sure
-    least_sweeps: int | None = None  # the answer must be the sampler's
-    is_standardised: bool = False  # the columns are features, in the units that they should keep
-    is_hedged: bool = False  # see `Allowances`
-
-
-class Step(NamedTuple):
-    """A stage, for one reading. Signals that come to the same step share its set-up."""
-
-    stage: str
-    reading: Reading
-    allowed: Allowances | None = None
-
-
-class Course:
-    """The steps of one call."""
-
-    def __init__(self, problem: Problem, options: Options, request: Request) -> None:
-        self.problem, self.options, self.request = problem, options, request
-        self._problems: dict[Reading, Problem] = {}
-        matrix, count = problem.matrix, len(problem.measurements)
-        self._plan = matrix._plan(count, options.workers)
-        if policy.next_stage(self.facts(problem), []) != "gamp":
-            self._plan = in_step(matrix.shape)
-
-    def solve(self, name: str) -> list[Estimate]:
-        method = relay(self._method, lambda index: Guide(self, index).route())
-        return Driver(self.problem, self.options, method, name).solve(self._plan)
-
-    def facts(self, problem: Problem) -> Facts:
-        matrix, (m, n) = problem.matrix, problem.matrix.shape
-        short = min(m, n)
-        size, must_sample = matrix._work() * short, self.request.least_sweeps is not None
-        has_room = must_sample or fits(design_bytes(matrix, problem.is_complex))
-        # Without a spike there are no supports to choose among, and `ep` is exact.
-        may_sample = (
-            has_room
-            and can_sample(problem.prior)
-            and (must_sample or not isinstance(problem.prior, Gaussian))
-        )
-        return Facts(
-            size,
-            matrix._work() * matrix._density(),
-            short,
-            n * recoverable_rate(m / n),
-            is_sparse=matrix._density() < 1 and stays_sparse(matrix),
-            has_twins=may_sample and share_with_twins(matrix) > 0.5,
-            is_patchy=may_sample and size <= policy.SMALL and spread(matrix) < _PATCHY,
-            has_labels=problem.sees_only_signs,
-            learns=bool(problem.prior._unknown or problem.channel._unknown),
-            can_decompose=fits(matrix._vamp_bytes()),
-            can_factorise=fits(matrix._ep_bytes()),
-            can_sample=may_sample,
-            must_sample=must_sample,
-        )
-
-    def problem_for(self, reading: Reading) -> Problem:
-        if reading not in self._problems:
-            rows = None if reading.rows is None else np.frombuffer(reading.rows, np.intp)
-            matrix = self.problem.matrix if rows is None else with_rows(self.problem.matrix, rows)
-            if reading.has_offset:
-                matrix = with_constant_column(matrix, _typical_entry(self.problem.matrix))
-            self._problems.setdefault(
-                reading, self.problem.read_as(reading.channel or self.problem.channel, matrix, rows)
-            )
-        return self._problems[reading]
-
-    def _method(self, step: Step) -> Method:
-        problem, options = self.problem_for(step.reading), self.options
-        if step.allowed is not None:
-            seed, least = self.request.seed, self.request.least_sweeps or 0
-            limits = step.stage != "gibbs", step.stage == "first look"
-            return sampling_method(problem, options, Sampling(seed, least, step.allowed, *limits))
-        if step.stage == "gamp":
-            centring = untangle(centre(problem.matrix, True, True))
-            plan = self._plan if problem.matrix is self.problem.matrix else Plan()
-            return partial(parallel_updates, problem, options, DEFAULT_DAMPING, centring, plan)
-        return (ep_method if step.stage == "ep" else vamp_method)(problem, options, DEFAULT_DAMPING)
-
-
-def _typical_entry(matrix: PreparedMatrix) -> float:
-    """An offset is several entries' worth, so its column is larger than the others."""
-    return 3 * centre(matrix, True, True).unit / matrix.shape[0] ** 0.5
 
 
 class Guide:
@@ -189,15 +85,14 @@ class Guide:
         if stage not in SAMPLERS:
             return Step(stage, self._reading)
         reading = self._reading._replace(has_offset=False)
-        is_centred = self._is_centred
         offset = 1.0 if self._request.has_intercept else 0.5 * self._may_offset
         return Step(
             stage,
             reading,
             Allowances(
                 not self._request.has_prior,
-                offset * (not is_centred),
-                int(is_centred),
+                offset * (not self._is_centred),
+                int(self._is_centred),
                 self._request.is_hedged,
             ),
         )
@@ -283,7 +178,7 @@ class Guide:
         if not (is_open and readings.shows_outliers(errors) and readings.may_have_outliers(matrix)):
             return None
         # Where a row sums few entries, a wrong x has heavy tails too, so let all stages try first.
-        is_telling = is_last or spread(matrix) >= _PATCHY
+        is_telling = is_last or spread(matrix) >= PATCHY
         return reading._replace(channel=Outliers()) if is_telling else None
 
     def _hand_over(self, stage: str) -> Handover:
@@ -305,7 +200,7 @@ class Guide:
         if not self._readings.get(run, self._step.reading).has_offset:
             return estimate
         x, var, support_prob = estimate[:3]
-        offset = x[-1] * _typical_entry(self._course.problem.matrix)
+        offset = x[-1] * offset_entry(self._course.problem.matrix)
         return estimate._replace(
             x=x[:-1], var=var[:-1], support_prob=support_prob[:-1], offset=offset, resume=None
         )
