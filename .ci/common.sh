@@ -19,4 +19,4 @@ step() {
 # The test files that exercise the compiled kernels most directly.
 shopt -s extglob
 kernel_tests=("$PWD"/tests/test_@(kernels|greedy|sparse).py)
-sanitized_tests=("${kernel_tests[@]}" "$PWD"/tests/test_@(irls|propagation).py)
+sanitized_tests=("${kernel_tests[@]}" "$PWD"/tests/test_@(irls|propagation|gibbs).py)

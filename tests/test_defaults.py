@@ -294,3 +294,54 @@ def test_shapes_types_seeds_and_pickles(solver):
     ):
         with pytest.raises(ValueError, match=name):
             call()
+
+
+def test_an_offset_that_dwarfs_the_signal_in_single_precision():
+    A, x, y = planted(noise=0.1)
+    fit = ampcore.recover(A.astype("f4"), (y + 1e5).astype("f4"))
+    assert fit.offset == pytest.approx(1e5, abs=0.05)
+    assert_near_the_oracle(fit, A, x, 0.1)
+
+
+def test_codes_for_missing_values_are_outliers_and_not_a_limit():
+    A, x, y = planted()
+    y[::15] = -999
+    fit = ampcore.recover(A, y)
+    assert isinstance(fit.channel, channels.Outliers)
+    assert_near_the_oracle(fit, A, x)
+
+
+def test_an_outlier_among_clipped_values():
+    A, x, y = planted()
+    y = np.clip(y, -4, 4)
+    inside = np.flatnonzero(abs(y) > 2.5)
+    inside = inside[abs(y[inside]) < 4][0]
+    y[inside] *= -1
+    assert metrics.nmse_db(ampcore.recover(A, y).x, x) < -45
+
+
+def test_counts_that_are_mostly_zero_are_not_all_outliers():
+    rng = np.random.default_rng(0)
+    A = rng.normal(size=(400, 20))
+    fit = ampcore.recover(A, rng.poisson(np.exp(A[:, 3] - 1.2)).astype(float))
+    assert np.argmax(fit.x) == 3
+    assert fit.support_prob[3] > 0.99
+
+
+def test_an_offset_that_a_few_columns_could_make_leaves_them_in_doubt():
+    rng = np.random.default_rng(0)
+    A = np.hstack([np.eye(3)[rng.integers(3, size=200)], rng.normal(size=(200, 40))])
+    x = np.r_[5.0, 5, 7, 1, np.zeros(39)]
+    y = A @ x + 0.05 * rng.normal(size=200)
+    fit = ampcore.recover(A, y)
+    assert np.std(y - A @ fit.x - fit.offset) < 0.06
+    assert np.sum((fit.x - x) ** 2) < 10 * fit.var.sum()
+
+
+def test_a_set_holds_only_columns_that_are_all_alike():
+    rng = np.random.default_rng(0)
+    A = 10 + matrices.column_correlated(200, 60, 0.98, rng) * 60**0.5
+    y = A[:, [10, 45]] @ [1.0, -1.0] + rng.normal(size=200)
+    sets = ampcore.gibbs(A, y).credible_sets()
+    assert sorted(j for each in sets for j in each if j in (10, 45)) == [10, 45]
+    assert min(abs(np.corrcoef(A.T)[np.ix_(each, each)]).min() for each in sets) > 0.5

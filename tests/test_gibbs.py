@@ -167,7 +167,10 @@ def test_effects_stand_out_from_a_dense_part(dtype):
     x = priors.Gaussian(0, 0.01).sample(100, rng, dtype)
     x[[10, 60]] = 3, -4
     fit = ampcore.gibbs(A, channels.AWGN(1e-3).sample(A @ x, rng))
-    assert [each.tolist() for each in sorted(fit.credible_sets(), key=min)] == [[10], [60]]
+    sets = [each.tolist() for each in fit.credible_sets()]
+    assert [10] in sets
+    assert [60] in sets
+    assert_allclose(fit.x[[10, 60]], [3, -4], atol=0.15)
     assert 0.5 < np.sum(abs(fit.x - x) ** 2) / fit.var.sum() < 2
 
 

@@ -183,7 +183,11 @@ def test_gamp_does_not_depend_on_where_a_pass_pauses(monkeypatch):
 def test_solvers_agree_with_the_dense_matrix(instruction_set, name, types):
     A, Y = problem(types, signals=(2,))
     found, expected = (SOLVERS[name](each, Y) for each in (sparse.csr_array(A), A))
-    assert_same(found.x, expected.x, 2e-3 if types[0] in "fF" else 1e-6)
+    if name == "recover" and expected.solver == "gibbs":
+        # Rounding can send a chain another way, so the two agree to within Monte Carlo error.
+        assert np.all(np.sum(abs(found.x - expected.x) ** 2, axis=0) < 0.01 * expected.var.sum(0))
+    else:
+        assert_same(found.x, expected.x, 2e-3 if types[0] in "fF" else 1e-6)
     assert_array_equal(found.converged, expected.converged)
 
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from .._validation import Array
-from .design import Design
+from .design import OFFSET, Design
 
-_PURE = 0.5  # the least cosine between a set's first column and another
+_PURE = 0.5  # the least correlation between two columns of a set
 _LEAST = 2e-4  # a probability that is worth keeping a column for
 _MOST = 1 << 22  # entries of the doubtful columns that are kept
 _SURE = 1 - 1e-6
@@ -29,9 +29,13 @@ class Candidates:
         ranked = ranked[len(self._sure) :]
         self._indices = ranked if design.is_sparse else ranked[: max(_MOST // design.m, 64)]
         self._probabilities, self._weights = probabilities[self._indices], weights
-        self._present, self._norms = present, design.energy[self._indices] ** 0.5
         single = np.complex64 if design.dtype.kind == "c" else np.float32
-        self._columns = design.columns[:, self._indices].astype(single)
+        columns, ones = design.columns[:, self._indices], design.dense_columns([design.n + OFFSET])
+        self._present, self._columns = present, columns.astype(single)
+        # A common mean does not make columns alike. One that is nothing else keeps it.
+        energy, means = design.energy[self._indices], (columns.T @ ones.conj())[:, 0]
+        self._means = means * (np.abs(means) ** 2 < (1 - 1e-4) * energy)
+        self._norms = (energy - np.abs(self._means) ** 2) ** 0.5
 
     def sets(self, level: float) -> list[Array]:
         found = list(self._sure[:, None])
@@ -48,9 +52,15 @@ class Candidates:
                 continue
             members = self._grow(first, is_free, level, present, seen)
             if members:
-                found.append(self._indices[members])
+                found.append(self._indices[np.sort(members)])
                 is_free[members] = False
         return found
+
+    def _is_like(self, one: int) -> Array:
+        products = self._columns[:, [one]].conj().T @ self._columns
+        products = products if isinstance(products, np.ndarray) else products.toarray()
+        products = np.abs(products[0] - self._means[one].conj() * self._means)
+        return products >= _PURE * self._norms * self._norms[one]
 
     def _grow(
         self, first: int, is_free: Array, level: float, present: Any, seen: Array
@@ -59,10 +69,8 @@ class Candidates:
         members, covered = [first], self._probabilities[first]
         if covered >= level:
             return members
-        products = self._columns[:, [first]].conj().T @ self._columns
-        products = products if isinstance(products, np.ndarray) else products.toarray()
-        cosines = np.abs(products[0]) / (self._norms * self._norms[first])
-        others = np.flatnonzero(is_free & (cosines >= _PURE) & (np.arange(len(seen)) != first))
+        is_later = np.arange(len(seen)) > first
+        others = np.flatnonzero(is_free & is_later & self._is_like(first))
         if covered + self._probabilities[others].sum() < level:
             return []
         with_others = present[:, others].toarray()
@@ -77,5 +85,6 @@ class Candidates:
             best = int(np.argmax(gains * (1 - together)))
             members.append(int(others[best]))
             covered, is_left[best] = covered + gains[best], False
+            is_left &= self._is_like(members[-1])[others]
             is_hit |= with_others[:, best] > 0
         return members

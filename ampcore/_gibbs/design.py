@@ -101,7 +101,12 @@ class Design:
     def restored(self, values: Array) -> Array:
         return values if self.order is None else values[..., np.argsort(self.order)]
 
-    def dense_columns(self, indices: Array) -> Array:
+    @property
+    def has_full_rank(self) -> bool:
+        """Whether no two x give the same A @ x, the columns of zeros apart."""
+        return len(self.spectrum.gains) >= np.count_nonzero(self.energy[: self.n])
+
+    def dense_columns(self, indices: list[int]) -> Array:
         return self.columns[:, indices].toarray() if self.is_sparse else self.columns[:, indices]
 
     @property

@@ -125,8 +125,10 @@ class Mixture(Posterior):
         return share * -np.expm1(np.minimum(logs, 0) * (1.0 if np.iscomplexobj(mean) else 0.5))
 
     def keep_candidates(self, design: Design, probabilities: Array) -> None:
-        present = self._rows(np.ones(len(self._owners)), self._sweeps.indices, len(probabilities))
-        self._candidates = Candidates(design, probabilities[: self._n], present, self._weights)
+        present = self._rows(
+            np.ones(len(self._owners)), self._sweeps.indices, self._sweeps.sums.shape[-1]
+        )
+        self._candidates = Candidates(design, probabilities, present, self._weights)
 
     def times(self, factors: Any) -> Self:
         scaled = copy.copy(self)
@@ -145,7 +147,7 @@ class Mixture(Posterior):
         chosen = self._pick(size, rng)
         x = self._x_of(chosen, self._sweeps.draws)
         if self.has_dense:
-            # A draw from the prior, less what noisy data from it would have shown (Matheron's rule).
+            # Matheron's rule: a draw from the prior, less what noisy data from it would show.
             sweeps, is_complex = self._sweeps, np.iscomplexobj(x)
             deviation = sweeps.noise[chosen, None] ** 0.5
             prior = deviation * sweeps.ratio[chosen, None] ** 0.5

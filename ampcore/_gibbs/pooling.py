@@ -13,23 +13,33 @@ import numpy as np
 from .._validation import Array
 from .._vectors import squared_norm
 from .chain import Chain, joined
-from .design import OFFSET, Design
+from .design import MEAN, OFFSET, Design
 from .mixture import Mixture
 from .slabs import NEVER, Slabs
 
 _EQUAL = 2.0  # nats of a chain's score within which it is as good as the best
+_MOST_HEDGED = 3.0  # times the weight of all the other chains
 _PLAUSIBLE = 0.2  # a posterior probability
 
 
 def likely(chains: list[Chain], behind: float) -> list[Chain]:
     """Those within so many nats of the best. A score also wanders, by the root of the members."""
     least = max(chain.score for chain in chains if not chain.state.is_dense_alone) - behind
-    return [chain for chain in chains if not chain.score < least - chain.size**0.5 - _grace(chain)]
+    found = [each for each in chains if not each.score < least - each.size**0.5 - _grace(each)]
+    # So many members are a slow imitation of a dense x, of no use if the real one does better.
+    rivals = [each for each in found if each.state.ratio > 0 and not each.state.is_dense_alone]
+    dense = max((each.score for each in rivals), default=-np.inf)
+    return [each for each in found if not (_is_crowded(each) and each.score < dense)]
+
+
+def _is_crowded(chain: Chain) -> bool:
+    """With more members than half the rows, another support as small may fit y just as well."""
+    return 2 * chain.size > len(chain.state.y)
 
 
 def _grace(chain: Chain) -> float:
-    """For the chain that hedges with a dense x. Real data follow neither model, and the evidence for
-    one over the other then varies from sample to sample by about the root of the number of rows."""
+    """For the chain that hedges with a dense x. Real data follow neither model, so the evidence
+    for one over the other varies between samples by about the root of the number of rows."""
     return len(chain.state.y) ** 0.5 * chain.state.is_dense_alone
 
 
@@ -56,9 +66,10 @@ class Pool:
         doubt = _EQUAL + max(np.nan_to_num(each.score.std()) for each in records)
         shares = np.exp(np.minimum(scores - best + doubt + list(map(_grace, chains)), 0) / 2)
         shares[~is_hedge] /= shares[~is_hedge].sum()
-        # The hedge counts only as far as it does better than guessing, and has no say in the support.
-        gain = max(best - chance, abs(chance) / 3, 1.0)
-        shares[is_hedge] *= np.clip((scores[is_hedge] - chance) / gain, 0, 1)
+        # The hedge counts by how far it beats guessing, over how far the others do. It has no say
+        # in the support.
+        gain = (scores[is_hedge] - chance) / max(best - chance, 1.0)
+        shares[is_hedge] *= np.clip(gain, 0, _MOST_HEDGED)
         for k, share in enumerate(~is_hedge * shares / counts):
             records[k] = records[k]._replace(sums=share * records[k].sums)
         self.sweeps, self.weights = joined(records), (shares / shares.sum() / counts).repeat(counts)
@@ -68,27 +79,29 @@ class Pool:
         # A column that never came in has only its chance of doing so to give it a variance.
         unseen = (self.frequencies == 0) * self.sweeps.sums[0, 2]
         self.var = mixture.variance(self.x) + unseen[: design.n]
+        if slabs.allowed.is_mean_ambiguous and not (slabs.has_dense_part and design.has_full_rank):
+            # Where there are effects, others like them may be what passes for the mean.
+            effects = squared_norm(self.x - mixture.extra(MEAN)) / design.n
+            self.var += min(abs(mixture.extra(MEAN)) ** 2, effects) * (
+                1 - self.frequencies[: design.n]
+            )
         halves = np.concatenate([np.sign(np.arange(k) - (k - 1) / 2) for k in counts])
         self.error = squared_norm(mixture.mean(self.weights * halves))
 
     @cached_property
-    def inclusion(self) -> Array:
-        """The probability that each column of the design is a member."""
+    def support_prob(self) -> Array:
+        n = self._design.n
         if self._slabs.is_positive:  # the chances do not know that a move may be undone
-            return np.minimum(self.frequencies, 1)
-        places, chances = self.sweeps.sums[:, 0], self.sweeps.sums[:, 1]
-        plain, beside_dense = np.where(self.frequencies > 0, places, np.maximum(places, chances))
+            return np.minimum(self.frequencies[:n], 1)
+        places, chances = self.sweeps.sums[:, 0, :n], self.sweeps.sums[:, 1, :n]
+        plain, beside_dense = np.where(
+            self.frequencies[:n] > 0, places, np.maximum(places, chances)
+        )
+        found = plain + np.maximum(beside_dense, self.mixture.dense_support(self.x, self.var))
         # With a dense part no entry is zero, so an entry is at least as likely not to be as it is
         # without one. That counts in full unless the data all but call for a dense part.
         if_plain = plain / max(float(self.weights @ (self.sweeps.ratio == 0)), _PLAUSIBLE)
-        return np.minimum(
-            np.maximum(plain + beside_dense, if_plain * (not self._slabs.is_hedged)), 1
-        )
-
-    @property
-    def support_prob(self) -> Array:
-        dense = self.mixture.dense_support(self.x, self.var)
-        return np.maximum(self.inclusion[: self._design.n], dense)
+        return np.minimum(np.maximum(found, if_plain * (not self._slabs.is_hedged)), 1)
 
     def extra(self, which: int) -> complex:
         """The common mean of x or the offset of y; zero unless it is likelier than not."""

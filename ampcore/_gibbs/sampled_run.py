@@ -155,7 +155,7 @@ class SampledRun(Run):
         signal, pool, (x, var, support) = self.signal, self._pooled(), self._posterior()
         prior, channel = self._learned_models(pool)
         found = x * signal.x_unit, var * signal.x_unit**2, support
-        pool.mixture.keep_candidates(self._design, pool.inclusion)
+        pool.mixture.keep_candidates(self._design, pool.support_prob)
         return Estimate(
             *self._with_zero_columns(found, prior),
             self.status or Status.RUNNING,

@@ -22,6 +22,7 @@ NEVER, ALWAYS = -1e300, 1e3  # log-odds
 
 _MEAN_ODDS, _OFFSET_ODDS = np.log(0.1), np.log(0.01)  # before the data
 _RATE_DECAY = 1.5  # k effects are about k^1.5 times less likely than one
+_MANY_ROWS = 3000
 _HEDGED_DECAY = 0.5
 _EXTRA_VARIANCE = 4.0  # of those two columns' values, over the energy of y
 _VISIBLE, _OUTLYING = (
@@ -37,6 +38,7 @@ class Allowances(NamedTuple):
     offset: float = 0.0  # 1 if there is one, and a half if there may be
     redundant_rows: int = 0  # directions along which y is zero by construction
     hedged: bool = False  # lean towards many small effects, which is safer for predicting labels
+    is_mean_ambiguous: bool = False  # a few columns can do what a mean that all share does
 
 
 def can_sample(prior: Prior) -> bool:
@@ -59,6 +61,8 @@ class Slabs:
         self.prior = cast("Any", BernoulliGaussian() if allowed.dense else problem.prior)
         self.has_dense_part = allowed.dense and is_full and design.is_decomposable
         self.has_dense_part &= bool(problem.energy)
+        # Each outlier would cost a product with all the axes.
+        self.has_dense_part &= not (isinstance(problem.channel, Outliers) and m > _MANY_ROWS)
         self.is_hedged = allowed.hedged and self.has_dense_part
         self.is_positive = isinstance(self.prior, NonNegative)
         self.has_outliers = is_gaussian(problem.channel) and isinstance(problem.channel, Outliers)

@@ -74,7 +74,7 @@ class Workspace:
         if start is not None and (x := self._clear_entries(start)) is not None:
             chains.append(self._new_chain(x=x))
         size, is_sparse = self._slabs.size, self._design.is_sparse
-        needed = max(*(chain.size for chain in chains), np.sum(self._slabs.odds >= ALWAYS))
+        needed = max(*(chain.size for chain in chains), int(np.sum(self._slabs.odds >= ALWAYS)))
         if self._limit is not None:
             self._sampler.set_windows(size, self._limit + needed)
         elif size > _WINDOW[is_sparse] and needed <= (most := _whole_capacity(size, is_sparse)):

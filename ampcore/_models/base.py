@@ -53,7 +53,7 @@ class Model:
 
     def _is_own(self) -> bool:
         """Whether the formula is a user's `posterior`, and not a compiled one."""
-        home = getattr(type(self), "posterior", None).__module__
+        home = getattr(type(self), "posterior", None).__module__ or ""
         return not (home.startswith(f"{__package__}.") and hasattr(self, "_formula"))
 
     def _evaluate(self, y: Array | None, mean: Array, var: Array) -> list[Array]:

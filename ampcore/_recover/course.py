@@ -96,7 +96,10 @@ class Course:
             if reading.has_offset:
                 matrix = with_constant_column(matrix, offset_entry(self.problem.matrix))
             self._problems.setdefault(
-                reading, self.problem.read_as(reading.channel or self.problem.channel, matrix, rows)
+                reading,
+                self.problem.read_as(
+                    reading.channel or self.problem.channel, matrix, rows, reading.shift
+                ),
             )
         return self._problems[reading]
 

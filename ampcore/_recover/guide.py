@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +16,9 @@ from .._results import Status
 from .._solvers.audit import AuditedRun
 from .._solvers.relay import Handover, Relay, Route
 from .._solvers.run import Estimate, Run
+from .._validation import Array
 from .._vectors import norm, squared_norm
-from ..channels import AWGN, Outliers
+from ..channels import AWGN, Clipped, Outliers
 from ..priors import BernoulliGaussian, Gaussian, GaussianMixture, Laplace
 from . import policy, readings
 from .course import PATCHY, Course, Step, offset_entry
@@ -25,6 +27,9 @@ from .readings import Reading
 
 _NEARLY = 0.5  # a change, over the uncertainty of x
 _SURE = 0.99  # a support probability
+_DWARFED = 1e3  # the mean of y over its standard deviation
+_FAR_OUT = 5.5  # standard deviations
+_VISIBLE = 2.0  # a part's mean square, over the variance with which an entry is measured
 _EXACT = 1e-10  # of the power of y; what is left below this has the shape of rounding errors
 
 
@@ -46,21 +51,29 @@ class Guide:
         if self._is_centred and m <= n + 1 and is_at_hand and not course.facts(problem).can_sample:
             # Message passing would fit the other rows, and take the last for proof of no noise.
             rows = (np.arange(m) if rows is None else rows)[:-1]
-        self._may_offset = request.has_intercept or (
-            not request.has_channel and readings.may_have_offset(problem.matrix)
-        )
         # Message passing takes the offset for one more entry of x, if the prior can spare one.
         kinds = BernoulliGaussian, Gaussian, GaussianMixture, Laplace
         self._can_extend = isinstance(problem.prior, kinds) and not problem.prior._varies()
-        has_offset = request.has_intercept and self._can_extend
+        # An offset that dwarfs the rest would use up the solvers' digits.
+        is_dwarfed = type(channel) is AWGN and abs(y.mean()) > _DWARFED * y.std() > 0
+        shift = y.mean().item() if is_dwarfed and self._may_offset else 0.0
+        self._is_offset_sure = request.has_intercept or bool(shift)
+        has_offset = self._is_offset_sure and self._can_extend
         self._begin(
             Reading(
                 None if channel is problem.channel else channel,
                 None if rows is None else rows.tobytes(),
                 has_offset,
+                shift,
             )
         )
         self._readings: dict[Run, Reading] = {}
+
+    @property
+    def _may_offset(self) -> bool:
+        if self._request.has_channel:
+            return self._request.has_intercept
+        return not readings.can_make_a_constant(self._course.problem.given_matrix)
 
     def _begin(self, reading: Reading) -> None:
         self._reading = reading
@@ -85,15 +98,17 @@ class Guide:
         if stage not in SAMPLERS:
             return Step(stage, self._reading)
         reading = self._reading._replace(has_offset=False)
-        offset = 1.0 if self._request.has_intercept else 0.5 * self._may_offset
+        offset = 1.0 if self._is_offset_sure else 0.5 * self._may_offset
+        is_dense, matrix = not self._request.has_prior, self._course.problem.given_matrix
         return Step(
             stage,
             reading,
             Allowances(
-                not self._request.has_prior,
+                is_dense,
                 offset * (not self._is_centred),
                 int(self._is_centred),
                 self._request.is_hedged,
+                is_dense and readings.can_make_a_constant(matrix),
             ),
         )
 
@@ -151,7 +166,8 @@ class Guide:
             run.typical_step(),
             audit.twins,
             sums.non_zeros < 0.9 * run.signal.problem.matrix.shape[1],
-            audit.inflation,
+            # EP's variances allow for related columns, so those show no inflation there.
+            max(audit.inflation, audit.dependence * (self._step.stage == "ep")),
             int(np.sum(support > _SURE)),
             float(support[support <= _SURE].sum()) * run.signal.prior.learns,
             run.prediction_cost(),
@@ -170,12 +186,21 @@ class Guide:
         else:
             assert isinstance(run, AuditedRun)
             score, slope = run.audit().score, run.audit().slope
-            is_open = self._may_offset and self._can_extend and not reading.has_offset
-            if is_open and readings.shows_offset(score, slope):
+            is_open = self._can_extend and not reading.has_offset
+            if is_open and readings.shows_offset(score, slope) and self._may_offset:
                 return reading._replace(has_offset=True)
             errors, noise = score / np.sqrt(np.abs(slope) + 1e-300), 1 / np.abs(slope).mean()
+            if type(reading.channel) is Clipped and reading.rows is None:
+                # No channel both clips and has outliers, so rows that stand far out are left out.
+                is_kept = np.abs(errors) < _FAR_OUT * max(errors.std(), 1)
+                if not is_kept.all():
+                    return reading._replace(rows=np.flatnonzero(is_kept).tobytes())
         is_open = type(run.signal.problem.channel) is AWGN and noise > _EXACT
-        if not (is_open and readings.shows_outliers(errors) and readings.may_have_outliers(matrix)):
+        if not (
+            is_open
+            and readings.shows_outliers(errors)
+            and readings.may_have_outliers(matrix, self._y)
+        ):
             return None
         # Where a row sums few entries, a wrong x has heavy tails too, so let all stages try first.
         is_telling = is_last or spread(matrix) >= PATCHY
@@ -207,8 +232,32 @@ class Guide:
 
     def _present(self, run: Run, estimate: Estimate) -> Estimate:
         """For the caller's matrix, and not the one that the run had."""
+        reading = self._readings.get(run, self._step.reading)
+        if (
+            isinstance(run, AuditedRun)
+            and run.status is Status.CONVERGED
+            and not self._request.has_prior
+        ):
+            estimate = estimate._replace(support_prob=_visible_support(run, estimate))
         estimate = self._without_offset(run, estimate)
-        if self._reading.rows is None:
+        estimate = estimate._replace(offset=estimate.offset + reading.shift)
+        if reading.rows is None:
             return estimate
         z = self._course.problem.matrix._forward(estimate.x) + estimate.offset
-        return estimate._replace(residual_norm=norm(self._y - z), resume=None)
+        residual = self._y - estimate.channel._noiseless(z)
+        return estimate._replace(residual_norm=norm(residual), resume=None)
+
+
+def _visible_support(run: AuditedRun, estimate: Estimate) -> Array:
+    """A learned mixture can have a part that is too narrow to tell from the spike, and whose weight
+    is then arbitrary. It does not count as support."""
+    prior: Any = estimate.prior
+    if not isinstance(prior, GaussianMixture):
+        return estimate.support_prob
+    (r, r_var, *_), unit = run.cavities(), run.signal.x_unit
+    squares = prior.variances + np.abs(prior.means) ** 2
+    weights = prior.weights * (squares >= _VISIBLE * np.median(r_var) * unit**2)
+    if not 1e-3 < weights.sum() < 1 - 1e-6:
+        return estimate.support_prob
+    visible = prior._with({"rate": prior.rate * weights.sum(), "weights": weights / weights.sum()})
+    return np.minimum(estimate.support_prob, visible.support_prob(r * unit, r_var * unit**2))

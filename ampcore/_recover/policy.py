@@ -68,7 +68,7 @@ class Diagnosis(NamedTuple):
     step: float = 1.0
     twins: float = 0.0  # the share of the columns that it uses which are much like another
     is_sparse: bool = True
-    inflation: float = 1.0  # the variance that the audit found, over that which it claims
+    inflation: float = 1.0  # its true variance over that which it claims, or unrelated columns give
     sure: int = 0  # entries that it takes to be in the support
     doubtful: float = 0.0  # how many more it expects there to be
     cost: float = 0.0  # of predicting each measurement from the others
@@ -169,7 +169,7 @@ def has_stalled(facts: Facts, stage: str, progress: Progress, is_last: bool) -> 
     budget = next(each for each in STAGES if each.name == stage).budget(facts)
     if stage != "gamp":
         return progress.n_iter >= budget * (1 + is_last)
-    # GAMP needs about 25 / step^2 iterations. Small steps are usual on signs and on a sparse matrix.
+    # GAMP needs about 25 / step^2 iterations. Small ones are usual on signs and sparse matrices.
     is_slow = progress.n_iter >= 8 and budget * progress.step**2 < 25
     is_slow = is_slow and not (facts.has_labels or facts.is_sparse or progress.is_nearly_there())
     return not is_last and (progress.n_iter >= budget or is_slow)

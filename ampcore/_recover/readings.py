@@ -23,7 +23,9 @@ _FEW_VALUES = 8  # in a column of counts, codes or signs
 _LEVELS = 12  # that y needs before a crowd at its end means saturation
 _ROUNDING = 1e-5  # relative; single precision stays inside it
 _EVIDENT = 8.0  # nats for a richer kind of noise
-_OWN_ROWS = 3.0
+_OWN_ROWS = 3.0  # that a column fills
+_TIED = 0.35  # a share of y
+_CONSTANT_ATOMS = 128
 
 
 class Reading(NamedTuple):
@@ -32,6 +34,7 @@ class Reading(NamedTuple):
     channel: Channel | None  # None is the caller's
     rows: bytes | None = None  # the indices of those that count, if not all do
     has_offset: bool = False
+    shift: complex = 0.0  # the part of the offset that is taken off y beforehand
 
 
 def first_channel(matrix: PreparedMatrix, y: Array, is_boolean: bool) -> Channel:
@@ -44,8 +47,11 @@ def first_channel(matrix: PreparedMatrix, y: Array, is_boolean: bool) -> Channel
     if len(values) < _LEVELS:
         return AWGN()
     # Noise puts no two values at the same place, and rounding puts no more at the ends than nearby.
-    low = values[0] if counts[0] > 2 * counts[1:4].max() else -math.inf
-    high = values[-1] if counts[-1] > 2 * counts[-4:-1].max() else math.inf
+    # But a crowd that stands far off from the rest is a code for a missing value.
+    near = (values[-2] - values[1]) / 2
+    is_low = counts[0] > 2 * counts[1:4].max() and values[1] - values[0] < near
+    is_high = counts[-1] > 2 * counts[-4:-1].max() and values[-1] - values[-2] < near
+    low, high = values[0] if is_low else -math.inf, values[-1] if is_high else math.inf
     if math.isinf(low) and math.isinf(high):
         return AWGN()
     # Rows that miss every non-zero give exact zeros too, if there is no noise.
@@ -65,7 +71,7 @@ def _is_exact(matrix: PreparedMatrix, y: Array) -> bool:
     (m, n), enough = matrix.shape, _ROUNDING * squared_norm(y) ** 0.5
     affordable = max(int(1e9 / (m * n * matrix._density() + m + n)), 64)
     most = min(max(m // 2, int(np.count_nonzero(y)) * (m == n)), n, affordable, 2000)
-    return bool(omp(matrix, y, n_nonzero=most, max_residual=enough).residual_norm <= enough)
+    return bool(omp(matrix, y, n_nonzero=most).residual_norm <= enough)
 
 
 def distinct_rows(matrix: PreparedMatrix, y: Array) -> Array | None:
@@ -96,21 +102,29 @@ def is_centred(matrix: PreparedMatrix, y: Array) -> bool:
     return bool(len(y) > 2 and is_balanced and has_centred_columns(matrix))
 
 
-def may_have_offset(matrix: PreparedMatrix) -> bool:
-    """Not if one column is constant, or their sum is: a constant is then x's to explain."""
+def can_make_a_constant(matrix: PreparedMatrix) -> bool:
+    """Whether a few columns add up to a constant, or all of them do, as one-hot groups and coarse
+    wavelets do. A constant in y is then x's to explain, and is no offset."""
 
     def test() -> bool:
-        moments, m = matrix._moments, matrix.shape[0]
+        moments, (m, n) = matrix._moments, matrix.shape
         sums = np.append(moments.column_sums, moments.row_sums.sum())
         energy = np.append(moments.column_energy, squared_norm(moments.row_sums))
-        return bool(energy.any()) and not np.any(np.abs(sums) ** 2 > (1 - _ROUNDING) * m * energy)
+        if not energy.any() or np.any(np.abs(sums) ** 2 > (1 - _ROUNDING) * m * energy):
+            return True
+        most = min(m // 4, n, _CONSTANT_ATOMS)
+        if not (most and matrix._is_local) or has_centred_columns(matrix):
+            return False
+        return bool(omp(matrix, np.ones(m), n_nonzero=most).residual_norm ** 2 < _ROUNDING * m)
 
-    return matrix._derived("may have offset", test)
+    return matrix._derived("can make a constant", test)
 
 
-def may_have_outliers(matrix: PreparedMatrix) -> bool:
-    """Not if a typical column lies in a row or two, so that an entry of x looks like one."""
-    return spread(matrix) * matrix.shape[0] > _OWN_ROWS
+def may_have_outliers(matrix: PreparedMatrix, y: Array) -> bool:
+    """Not if a typical column lies in a row or two, so that an entry of x looks like one. Nor if
+    much of y is one value, which x = 0 would fit exactly if the rest were set aside."""
+    is_tied = np.unique(y, return_counts=True)[1].max() > _TIED * len(y)
+    return not is_tied and spread(matrix) * matrix.shape[0] > _OWN_ROWS
 
 
 def shows_offset(score: Array, slope: Array) -> bool:

@@ -61,15 +61,17 @@ class Problem:
         # If so, the length of x is slow to settle, and the solvers take the shortcut in length.py.
         self.sees_only_signs = channel._sees_only_signs()
 
-    def read_as(self, channel: Channel, matrix: PreparedMatrix, rows: Array | None) -> Problem:
-        """The same signals under another channel, or with a matrix that has only these rows."""
-        if channel is self.channel and matrix is self.matrix:
+    def read_as(
+        self, channel: Channel, matrix: PreparedMatrix, rows: Array | None, shift: complex
+    ) -> Problem:
+        """The same signals under another channel, less `shift`, or with only some rows."""
+        if channel is self.channel and matrix is self.matrix and not shift:
             return self
         other = copy.copy(self)
         other._set_parts(channel, matrix)
         encode = np.asarray if channel is self.channel else channel._encode
         other.measurements = _Reread(
-            self.measurements, slice(None) if rows is None else rows, encode
+            self.measurements, slice(None) if rows is None else rows, shift, encode
         )
         return other
 
@@ -80,10 +82,12 @@ class _Reread:
 
     measurements: Array
     rows: Any
+    shift: complex
     encode: Callable[[Array], Array]
 
     def __getitem__(self, index: int) -> Array:
-        return self.encode(self.measurements[index][self.rows])
+        y = self.measurements[index][self.rows]
+        return self.encode(y - np.asarray(self.shift) if self.shift else y)
 
 
 def _scaled(matrix: PreparedMatrix, scales: Array) -> PreparedMatrix:

@@ -183,10 +183,10 @@ cdef class Columns(Owner):
         if self.ratio:
             self.weigh(self.vector)
         self.multiply(self.vector, out)
-        if self.ratio or self.starts == NULL:
-            memset(self.vector, 0, self.rows * sizeof(scalar))
-        elif j >= self.own:
+        if j >= self.own and not self.ratio:
             self.vector[j - self.own] = 0.0
+        elif self.ratio or self.starts == NULL:
+            memset(self.vector, 0, self.rows * sizeof(scalar))
         else:
             for i in range(self.starts[j], self.starts[j + 1]):
                 self.vector[self.places[i]] = 0.0
