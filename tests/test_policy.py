@@ -84,6 +84,7 @@ SHARP, VAGUE = (
         (LARGE._replace(has_labels=True), VAGUE._replace(step=0.3), None),
         (LARGE._replace(has_labels=True), VAGUE._replace(is_sparse=False), "vamp"),
         (LARGE, failed("vamp", uncertainty=0.01), "ep"),
+        (LARGE._replace(is_sparse=True), failed("vamp", uncertainty=0.01), "gibbs"),
         (LARGE, VAGUE._replace(stage="vamp"), "gibbs"),
         (HUGE, VAGUE._replace(stage="vamp"), None),
         (SMALL, SHARP._replace(stage="vamp", twins=0.1), "gibbs"),

@@ -111,7 +111,8 @@ def _is_worth_ep(facts: Facts, done: Sequence[Diagnosis]) -> bool:
     if _is_tiny(facts) or not facts.can_sample:
         return True
     is_near = any(each.stage == "vamp" and each.uncertainty < CONFIDENT for each in done)
-    return is_near and facts.size > SMALL and not _is_trusted(facts, done[-1])
+    # EP's factors are dense whatever A is, while the sampler gains from every zero.
+    return is_near and facts.size > SMALL and not (facts.is_sparse or _is_trusted(facts, done[-1]))
 
 
 STAGES = (
