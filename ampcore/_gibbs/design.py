@@ -104,7 +104,7 @@ class Design:
     @property
     def has_full_rank(self) -> bool:
         """Whether no two x give the same A @ x, the columns of zeros apart."""
-        return len(self.spectrum.gains) >= np.count_nonzero(self.energy[: self.n])
+        return len(self.spectrum.gains) >= int(np.count_nonzero(self.energy[: self.n]))
 
     def dense_columns(self, indices: list[int]) -> Array:
         return self.columns[:, indices].toarray() if self.is_sparse else self.columns[:, indices]
