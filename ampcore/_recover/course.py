@@ -79,7 +79,7 @@ class Course:
             short,
             n * recoverable_rate(m / n),
             is_sparse=matrix._density() < 1 and stays_sparse(matrix),
-            has_twins=may_sample and share_with_twins(matrix) > 0.5,
+            has_twins=may_sample and share_with_twins(matrix) > policy.TWINNED,
             is_patchy=may_sample and size <= policy.SMALL and spread(matrix) < PATCHY,
             has_labels=problem.sees_only_signs,
             learns=bool(problem.prior._unknown or problem.channel._unknown),

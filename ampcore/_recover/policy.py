@@ -26,7 +26,7 @@ CONFIDENT = 0.1  # and for one that has found most of x
 DECISIVE = 25.0  # nats of evidence, with which the prior's parameters are known well enough
 UNDAMPED = 0.8  # GAMP that keeps to such steps is on a matrix where nothing does better
 PLAIN = 1.5  # an inflation that unrelated columns stay under
-TWINNED = 0.25  # a share of the columns in use
+TWINNED = 0.25  # a share of the columns, or of those in use
 SPARE = 0.2  # the share of the rows that an answer must leave over to measure the noise
 
 
@@ -38,7 +38,7 @@ class Facts(NamedTuple):
     short_side: int
     resolvable: float = float("inf")  # about the most non-zeros that so many rows can find
     is_sparse: bool = False  # so large and thin that the sampler works on it locally
-    has_twins: bool = False  # most columns are much like another
+    has_twins: bool = False  # a good share of the columns are much like another
     is_patchy: bool = False  # most of a column lies in a small share of the rows
     has_labels: bool = False  # y holds only signs
     learns: bool = True  # some parameter of the models is not given
