@@ -30,7 +30,7 @@ cdef class Owner:
         self.arrays = []
 
     cdef void* hold(self, values, dtype) except? NULL:
-        cdef cnp.ndarray array = np.require(values, dtype, "CA")
+        cdef cnp.ndarray array = np.require(values, dtype, ["C", "A"])
         self.arrays.append(array)
         return array.data
 
