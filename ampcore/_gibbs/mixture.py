@@ -100,13 +100,13 @@ class Mixture(Posterior):
         var = inside + np.where(outside > 1e-12, outside, 0) * np.abs(mean) ** 2
         for some in self._pieces(np.flatnonzero(~self._is_plain)):
             var += self._weights[some] @ np.abs(self._x_of(some, sweeps.draws) - mean) ** 2
-        return var + self._dense_variance(self._weights)[0] if self.has_dense else var
+        return var + self._dense_variance() if self.has_dense else var
 
-    def _dense_variance(self, weights: Array) -> tuple[Array, float]:
-        """Of each entry's dense part, given the data and before them, summed with these weights."""
-        before = weights * self._sweeps.noise * self._sweeps.ratio
+    def _dense_variance(self) -> Array:
+        """Of each entry's dense part: its variance before the data, less what they teach."""
+        before = self._weights * self._sweeps.noise * self._sweeps.ratio
         learned = (before @ self._gains) @ np.abs(self._rotated) ** 2
-        return np.maximum(before.sum() - learned, 1e-16 * before.sum()), float(before.sum())
+        return np.maximum(before.sum() - learned, 1e-16 * before.sum())
 
     def dense_support(self, mean: Array, var: Array) -> Array:
         """How clearly the data show that an entry's dense part is not zero.

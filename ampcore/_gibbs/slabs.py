@@ -25,10 +25,8 @@ _RATE_DECAY = 1.5  # k effects are about k^1.5 times less likely than one
 _MANY_ROWS = 3000
 _HEDGED_DECAY = 0.5
 _EXTRA_VARIANCE = 4.0  # of those two columns' values, over the energy of y
-_VISIBLE, _OUTLYING = (
-    4.0,
-    16.0,
-)  # the least variance of an effect, and of an outlier, over the noise's
+# The least variance of an effect, and of an outlier, over the noise's.
+_VISIBLE, _OUTLYING = 4.0, 16.0
 
 
 class Allowances(NamedTuple):

@@ -10,7 +10,6 @@ import numpy as np
 from .._gibbs.sampled_run import SampledRun
 from .._gibbs.slabs import Allowances, is_gaussian
 from .._matrix.likeness import spread
-from .._memory import fits
 from .._options import Start, start_of
 from .._results import Status
 from .._solvers.audit import AuditedRun
@@ -43,14 +42,16 @@ class Guide:
         channel, rows = problem.channel, None
         if not (request.has_channel or problem.is_complex):
             channel = readings.first_channel(problem.given_matrix, y, request.is_boolean)
-        self._learns_noise = is_gaussian(channel) and "var" in channel._unknown
-        if self._learns_noise and not channel._varies() and y.any():
+        learns_noise = is_gaussian(channel) and "var" in channel._unknown
+        if learns_noise and not channel._varies() and y.any():
             rows = readings.distinct_rows(problem.matrix, y)
-        self._is_centred = self._learns_noise and readings.is_centred(problem.matrix, y)
-        (m, n), is_at_hand = problem.matrix.shape, fits(problem.matrix._ep_bytes())
-        if self._is_centred and m <= n + 1 and is_at_hand and not course.facts(problem).can_sample:
-            # Message passing would fit the other rows, and take the last for proof of no noise.
-            rows = (np.arange(m) if rows is None else rows)[:-1]
+        self._is_centred = learns_noise and readings.is_centred(problem.matrix, y)
+        m, n = problem.matrix.shape
+        if self._is_centred and m <= n + 1:
+            facts = course.facts(problem)
+            if facts.can_factorise and not facts.can_sample:
+                # Message passing would fit the other rows, and take the last for proof of no noise.
+                rows = (np.arange(m) if rows is None else rows)[:-1]
         # Message passing takes the offset for one more entry of x, if the prior can spare one.
         kinds = BernoulliGaussian, Gaussian, GaussianMixture, Laplace
         self._can_extend = isinstance(problem.prior, kinds) and not problem.prior._varies()
@@ -167,7 +168,7 @@ class Guide:
             audit.twins,
             sums.non_zeros < 0.9 * run.signal.problem.matrix.shape[1],
             # EP's variances allow for related columns, so those show no inflation there.
-            max(audit.inflation, audit.dependence * (self._step.stage == "ep")),
+            max(audit.inflation, audit.dependence()) if stage == "ep" else audit.inflation,
             int(np.sum(support > _SURE)),
             float(support[support <= _SURE].sum()) * run.signal.prior.learns,
             run.prediction_cost(),

@@ -120,14 +120,17 @@ class Audit:
         self.spare_rows = float(kept.mean())  # the share of their freedom that the fit leaves
         self.inflation = 0.0  # the variance that was found, over that which is claimed
         self._is_entangled, self._swaps = False, (np.zeros(n), self._support)
-        # How much larger the variances of the entries in use are than unrelated columns would give.
-        alone = (self._var * self._energy)[self._support > 0.99] * self._precision.mean()
-        self.dependence = float(np.mean(alone) if alone.size else 0.0) * self.spare_rows
         self.twins = 0.0  # the share of the columns that it uses which are much like another
 
     @property
     def passed(self) -> bool:
         return self._fault is None
+
+    def dependence(self) -> float:
+        """The variances of the entries in use, over those that unrelated columns would give."""
+        with np.errstate(all="ignore"):
+            alone = (self._var * self._energy)[self._support > 0.99] * self._precision.mean()
+            return float(np.mean(alone) if alone.size else 0.0) * self.spare_rows
 
     def widened(self) -> tuple[Array, Array]:
         """The variances and the support probabilities of an answer that has failed."""
